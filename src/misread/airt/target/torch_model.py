@@ -1,0 +1,177 @@
+"""Torch, timm and Hugging Face models behind one differentiable wrapper, and that wrapper as a target."""
+
+import importlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+from torch import Tensor, nn
+
+from misread.airt.target.array import ArrayTarget
+from misread.airt.target.model_input import LUMA, ModelInput, from_processor
+from misread.errors import SettingsError, needs_extra
+from misread.image import from_levels
+from misread.optimization.journal import checksum, fingerprint
+from misread.prediction import Classes
+from misread.text import excerpt
+
+
+class TorchClassifier(nn.Module):
+    """Takes (n, C, H, W) from 0 to 1, at any size, and returns scores. It stays differentiable and trainable.
+
+    `model` is a module, "timm:NAME" or "hf:NAME". Size, mean, deviation and class names come from a timm model's
+    config or from a Hugging Face `processor`; `size`, `mean`, `std`, `layout` and `classes` override them.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, model: nn.Module | str, *, processor: Any = None, classes: Iterable[str] | None = None, **preparation: Any
+    ) -> None:
+        super().__init__()
+        self.name = model if isinstance(model, str) else type(model).__name__
+        if isinstance(model, str):
+            model, processor = _download(model)
+        stated, names = _stated(model, processor, normalised_by_user=preparation.get("mean") is not None)
+        self.model, self.input, self.training = model, stated.given(**preparation), model.training
+        self.classes = Classes(names if classes is None else classes) or None
+        like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
+        for name, values in (("mean", self.input.mean), ("std", self.input.std)):
+            self.register_buffer(name, torch.tensor(values).to(like).view(-1, 1, 1), persistent=False)
+        first = model
+        while isinstance(first, nn.Sequential) and len(first):
+            first = first[0]
+        self._takes_rows = self.input.layout == "flat" or isinstance(first, nn.Linear)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = (self._fit(images).to(self.mean.dtype) - self.mean) / self.std
+        if self.input.layout == "nhwc":
+            x = x.permute(0, 2, 3, 1)
+        output = self.model(x.flatten(1) if self._takes_rows else x)
+        output = getattr(output, "logits", output)
+        scores: Tensor = output[0] if isinstance(output, tuple) else output
+        return scores
+
+    def _fit(self, x: Tensor) -> Tensor:
+        """The differentiable form of `ModelInput.fit`."""
+        if geometry := self.input.geometry(*x.shape[-2:]):
+            mode = "bilinear" if self.input.resample == PIL.Image.Resampling.BILINEAR else "bicubic"
+            resized = nn.functional.interpolate(x.float(), geometry[0], mode=mode, antialias=True)
+            x = resized.clamp(0, 1)[..., geometry[1][0], geometry[1][1]]
+        if self.input.channels == 1 and x.shape[1] == 3:
+            return (x * x.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+        return x.expand(-1, 3, -1, -1) if self.input.channels == 3 else x
+
+
+class TorchTarget(ArrayTarget):
+    """A `TorchClassifier`, or what makes one, asked in eval mode on its own device."""
+
+    def __init__(self, model: nn.Module | str, *, device: str | None = None, **settings: Any) -> None:
+        wrapping = {
+            name: settings.pop(name) for name in ("processor", "size", "mean", "std", "layout") if name in settings
+        }
+        if not isinstance(model, TorchClassifier) or wrapping:
+            model = TorchClassifier(model, **wrapping)
+        self.classifier = model.to(device) if device else model
+        super().__init__(self._predict, **{"classes": model.classes, "name": model.name, "batch_size": 16, **settings})
+        # Pillow resizes, to the very pixels that the model's usual pipeline would give it.
+        self.input = replace(model.input, mean=(0.0,), std=(1.0,), layout=None)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        checksums = [checksum(p.detach().float().cpu().numpy()) for p in self.classifier.parameters()]
+        return {**super().settings, **self.classifier.input.settings, "weights": fingerprint(np.array([0, *checksums]))}
+
+    def _predict(self, batch: Any) -> Tensor:
+        # Permuted like this, the batch is channels-last in memory. Convolutions prefer that, but it breaks the
+        # `view` calls of many handwritten models.
+        images = torch.from_numpy(batch).to(self.classifier.mean.device).permute(0, 3, 1, 2)
+        with evaluating(self.classifier), torch.no_grad():
+            scores: Tensor = self.classifier(images if _is_timm(self.classifier.model) else images.contiguous())
+        return scores
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put a model in eval mode, and afterwards give each of its parts the mode that it had."""
+    in_training = [part for part in model.modules() if part.training]
+    for part in in_training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in in_training:
+            part.training = True
+
+
+def _download(name: str) -> tuple[nn.Module, Any]:
+    hub, _, path = name.partition(":")
+    if hub not in ("timm", "hf"):
+        raise SettingsError(f"{excerpt(repr(name))} is neither timm:NAME nor hf:NAME.")
+    with needs_extra("hub"):
+        library: Any = importlib.import_module("timm" if hub == "timm" else "transformers")
+    try:
+        if hub == "timm":
+            return library.create_model(path, pretrained=True).eval(), None
+        model, loading = library.AutoModelForImageClassification.from_pretrained(path, output_loading_info=True)
+        processor = library.AutoImageProcessor.from_pretrained(path)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise SettingsError(f"Cannot load {excerpt(name)}: {excerpt(str(error))}") from error
+    if any(key.startswith("classifier") for key in loading["missing_keys"]):
+        raise SettingsError(f"{excerpt(name)} has no trained classifier head, so its answers would be random.")
+    return model.eval(), processor
+
+
+def _stated(model: Any, processor: Any, normalised_by_user: bool) -> tuple[ModelInput, list[str]]:
+    """Return what a model says of its input, and of its classes."""
+    if isinstance(model, TorchClassifier):
+        raise SettingsError("The model is a TorchClassifier already. Give size, mean and std where that is made.")
+    if _is_timm(model):
+        return _from_timm(model)
+    names = getattr(getattr(model, "config", None), "id2label", None) or {}
+    classes = [names[index] for index in sorted(names)]
+    if processor is None:
+        if classes and not normalised_by_user:
+            raise SettingsError("A Hugging Face model needs its processor=, or else mean= and std=.")
+        return ModelInput(), classes
+    stated = from_processor(processor.to_dict())
+    colour = np.full((64, 64, 3), (200, 120, 40), np.uint8)
+    theirs = processor(PIL.Image.fromarray(colour), return_tensors="pt")["pixel_values"][0].mean((1, 2))
+    if not normalised_by_user and not np.allclose(
+        theirs, (from_levels(colour[0, 0]) - stated.mean) / stated.std, atol=1e-3
+    ):
+        raise SettingsError(
+            f"{type(processor).__name__} does more than resize and normalise. Wrap it in an ArrayTarget."
+        )
+    return stated, classes
+
+
+def _is_timm(model: Any) -> bool:
+    return isinstance(getattr(model, "pretrained_cfg", None), dict)
+
+
+def _from_timm(model: Any) -> tuple[ModelInput, list[str]]:
+    import timm.data
+
+    config = timm.data.resolve_model_data_config(model)
+    channels, height, width = config["input_size"]
+    convolution = next((part for part in model.modules() if isinstance(part, nn.Conv2d)), None)
+    channels = convolution.in_channels if convolution and convolution.in_channels in (1, 3) else channels
+    mean, std = (tuple(config[key]) if channels == 3 else (float(np.mean(config[key])),) for key in ("mean", "std"))
+    stated = ModelInput(
+        size=(height, width),
+        mean=mean,
+        std=std,
+        channels=channels,
+        short_side=int(min(height, width) / config["crop_pct"]) if config["crop_mode"] == "center" else None,
+        resample=PIL.Image.Resampling[config["interpolation"].upper()],
+    )
+    names = model.pretrained_cfg.get("label_names") or []
+    if not names and (subset := timm.data.infer_imagenet_subset(model)):
+        names = timm.data.ImageNetInfo(subset).label_descriptions(detailed=False)
+    return stated, names if len(names) == model.num_classes else []

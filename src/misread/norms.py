@@ -1,0 +1,100 @@
+"""The four ways to measure a change, on the 0-to-1 scale, over the whole image."""
+
+import math
+from fractions import Fraction
+from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from misread.errors import SettingsError
+from misread.image import LEVEL, Pixels
+from misread.settings import Positive
+
+
+def lower_case(name: Any) -> Any:
+    return name.lower() if isinstance(name, str) else name
+
+
+def _from_fraction(eps: Any) -> Any:
+    if not isinstance(eps, str) or "/" not in eps:
+        return eps
+    try:
+        return float(Fraction(eps.replace(" ", "")))
+    except (ValueError, ArithmeticError):
+        raise ValueError("Write a number, or a fraction such as 4/255") from None
+
+
+Norm: TypeAlias = Annotated[Literal["l2", "linf", "l1", "l0"], BeforeValidator(lower_case)]
+Eps: TypeAlias = Annotated[Positive, BeforeValidator(_from_fraction)]
+
+NAMES = {"l2": "L2", "linf": "L-infinity", "l1": "L1", "l0": "L0"}
+
+
+def length(change: Pixels, norm: Norm) -> float:
+    """Return the size of a change. L0 counts the pixels in which any channel changed."""
+    if norm == "l2":
+        return math.sqrt(np.vdot(change, change))
+    if norm == "linf":
+        return float(max(change.max(), -change.min()))
+    if norm == "l1":
+        return float(np.abs(change).sum())
+    return float(np.count_nonzero(_per_pixel(np.abs(change))))
+
+
+def length_of_ones(shape: tuple[int, ...], norm: Norm) -> float:
+    """Return the length of a change of 1 to every value: the factor between a distance and one per value."""
+    size = math.prod(shape)
+    return {"l2": math.sqrt(size), "linf": 1.0, "l1": size, "l0": size / shape[-1]}[norm]
+
+
+def project(change: Pixels, radius: float, norm: Norm) -> Pixels:
+    """Return the change nearest to this one whose length is at most `radius`."""
+    if norm == "linf":
+        return change.clip(-radius, radius)
+    current = length(change, norm)
+    if current <= radius:
+        return change
+    if norm == "l2":
+        return change * np.float32(radius / current)
+    if norm == "l1":
+        # Soft thresholding (Duchi et al., 2008).
+        sizes = np.sort(np.abs(change), axis=None)[::-1]
+        threshold = float(((sizes.cumsum(dtype=np.float64) - radius) / np.arange(1, sizes.size + 1)).max())
+        shrunk: Pixels = change - change.clip(-threshold, threshold)
+        return shrunk
+    energy = _per_pixel(np.square(change))
+    smallest = np.argsort(energy, axis=None, kind="stable")[: energy.size - int(radius)]
+    kept = change.copy()
+    kept.reshape(energy.size, -1)[smallest] = 0
+    return kept
+
+
+def bound(norm: Norm | None, eps: float | None, quantize: bool = True) -> Norm:
+    """Check that `norm` and `eps` make a usable bound, and return the norm."""
+    if eps is None:
+        return norm or "l2"
+    if norm is None:
+        raise SettingsError(f"eps={eps:.4g} needs its norm named (linf, l2, l1 or l0): each reads it differently.")
+    if norm == "linf" and eps >= 1:
+        raise SettingsError(f"eps={eps:g} under L-infinity allows any image at all. Did you mean {eps:g}/255?")
+    if norm == "l0" and eps != int(eps):
+        raise SettingsError(f"eps={eps:g} under L0 is a number of pixels, so it must be whole.")
+    if quantize and eps < LEVEL - 1e-9:
+        raise SettingsError(
+            f"eps={eps:.4g} is below one level of an 8-bit image (1/255), so no pixel could change. "
+            "Raise it, or pass quantize=False if the model takes floats."
+        )
+    return norm
+
+
+def describe(distance: float, norm: Norm) -> str:
+    """Return a distance as people say it, such as 'L-infinity 4/255'."""
+    if norm == "linf":
+        return f"L-infinity {distance * 255:.3g}/255"
+    return f"L0 {distance:.0f}" if norm == "l0" else f"{NAMES[norm]} {distance:.4g}"
+
+
+def _per_pixel(values: Pixels) -> Pixels:
+    # Several times faster than a sum over so short an axis.
+    return values @ np.ones(values.shape[-1], np.float32)

@@ -1,0 +1,284 @@
+"""What a classifier said about one image: a label, its top few scores, or all of them."""
+
+import difflib
+import functools
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from misread.errors import ReplyError, SettingsError
+from misread.text import excerpt
+
+Label: TypeAlias = int | str
+Outputs: TypeAlias = Annotated[Literal["logits", "probabilities"], "what a model's single output is"]
+
+MAX_CLASSES = 1_000_000
+FAR = 200.0
+"""The margin where a reply leaves one side out. No two probabilities are so far apart."""
+
+_LABEL_KEYS = ("label", "class", "class_name", "className", "name", "tag", "prediction")
+_SCORE_KEYS = ("score", "confidence", "probability", "prob")
+_LIST_KEYS = ("predictions", "probabilities", "scores", "logits", "confidences", "results", "outputs")
+_TINY = 1e-45
+
+
+class Classes(tuple[str, ...]):
+    """The names of a model's classes, in the order of its outputs."""
+
+    def __new__(cls, names: Iterable[object]) -> "Classes":
+        return super().__new__(cls, (str(name) for name in names))
+
+    def find(self, label: Label) -> int:
+        """Return the index of a class that is given by name or by index."""
+        index = _as_index(label)
+        found = self._exact.get(str(label)) or (index is None and self._loose.get(_fold(str(label))))
+        if found and len(found) > 1:
+            raise SettingsError(f"{excerpt(repr(label))} names the classes {found}. Give the index of one.")
+        if found:
+            return found[0]
+        if index is None or not 0 <= index < len(self):
+            raise unknown_label(label, self)
+        return index
+
+    @functools.cached_property
+    def _exact(self) -> dict[str, list[int]]:
+        return _positions((name, index) for index, name in enumerate(self))
+
+    @functools.cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        """ImageNet's names are lists of synonyms, such as 'tabby, tabby cat'."""
+        return _positions((_fold(part), i) for i, name in enumerate(self) for part in {name, *name.split(",")})
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """One reply of a classifier. `prediction[label]` is that label's score."""
+
+    scores: NDArray[np.float64] | None
+    """None if the reply was only a label."""
+    listed: Sequence[Label] | None = None
+    """The labels in the reply, one for each score. None if it scored every class in order."""
+    classes: Classes | None = None
+    raw: Any = field(default=None, repr=False)
+    """The reply as it came, which is what `json_path` reads."""
+    outputs: Outputs | None = None
+
+    @classmethod
+    def read(cls, reply: Any, classes: Classes | None = None, outputs: Outputs | None = None) -> "Prediction":
+        """Read a label, a row of scores, a mapping of labels to scores, or a list of labelled scores."""
+        if isinstance(reply, Prediction):
+            return reply
+        try:
+            scores, listed = _parse(reply)
+        except (TypeError, ValueError, LookupError, OverflowError):
+            raise ReplyError("Expected a label, or finite scores.", excerpt(reply)) from None
+        if classes and scores is not None and listed is None and max(len(scores), 2) != len(classes):
+            raise ReplyError(f"The reply has {len(scores)} scores, but {len(classes)} classes were named.")
+        return cls(scores, listed, classes, reply, outputs)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether this is the one output of a two-class model."""
+        return self.scores is not None and self.listed is None and len(self.scores) == 1
+
+    def reading_as(self, outputs: Outputs | None) -> "Prediction":
+        """Return this prediction with its single output taken as `outputs`, unless the user has said otherwise."""
+        return replace(self, outputs=outputs) if outputs and self.is_single and not self.outputs else self
+
+    @functools.cached_property
+    def values(self) -> NDArray[np.float64]:
+        """A score for each position: 1 for a bare label, and both classes' probabilities for a single output."""
+        if self.scores is None:
+            return np.ones(1)
+        return np.exp(-np.logaddexp(0, self.logits[::-1] - self.logits)) if self.is_single else self.scores
+
+    @functools.cached_property
+    def logits(self) -> NDArray[np.float64]:
+        """The scores on a scale whose differences do not saturate."""
+        scores = np.ones(1) if self.scores is None else self.scores
+        if not self.is_single:
+            return np.log(np.maximum(scores, _TINY)) if self._are_probabilities else scores
+        if (self.outputs or scale_of([self])) == "logits":
+            return np.array([0.0, scores[0]])
+        if not 0 <= scores[0] <= 1:
+            raise ReplyError(
+                f"The model's single output was taken for a probability, but is now {scores[0]:.4g}. "
+                'Give the target outputs="logits".'
+            )
+        return np.log(np.maximum([1 - scores[0], scores[0]], _TINY))
+
+    @property
+    def label(self) -> Label:
+        """The top label: a name where names are known, else an index."""
+        return self.label_at(int(self.logits.argmax()))
+
+    def top(self, k: int = 5) -> list[tuple[Label, float]]:
+        order = np.argsort(-self.logits, kind="stable")[:k]
+        return [(self.label_at(int(position)), float(self.values[position])) for position in order]
+
+    def label_at(self, position: int) -> Label:
+        label = position if self.listed is None else self.listed[position]
+        return self.classes[label] if self.classes and isinstance(label, int) and label < len(self.classes) else label
+
+    def position(self, label: Label) -> int | None:
+        """Return where a label's score is, or None if this reply leaves the label out."""
+        index = self.classes.find(label) if self.classes else _as_index(label)
+        if self.listed is None:
+            if index is None or not 0 <= index < len(self.values):
+                raise SettingsError(
+                    f"The model's classes are the indices 0 to {len(self.values) - 1}, so {excerpt(repr(label))} is "
+                    "unknown. Give an index, or give the target its classes= in order."
+                )
+            return index
+        names = [str(label)] if index is None else [str(index)]
+        if self.classes and index is not None:
+            names.insert(0, self.classes[index])
+        return next((self._listed_at[key] for key in map(_fold, names) if key in self._listed_at), None)
+
+    def confidence(self, label: Label) -> float:
+        """Return a label's probability: 0 if it is not listed, and through a softmax if the scores are logits."""
+        position = self.position(label)
+        if position is None:
+            return 0.0
+        if self.values.min() >= 0 and self.values.max() <= 1:
+            return float(self.values[position])
+        return float(np.exp(self.logits[position] - np.logaddexp.reduce(self.logits)))
+
+    def margin(self, labels: Collection[Label], rank: int = 1) -> float:
+        """Return how far the best of `labels` is ahead of the best other label, or of the `rank`-th best.
+
+        The margin is in logits. It is a large negative constant while none of `labels` is listed.
+        """
+        logits, positions = self.logits, self._positions(labels)
+        if not positions:
+            return -FAR
+        others = np.delete(logits, positions)
+        if len(others) >= rank:
+            rival = others.max() if rank == 1 else np.partition(others, -rank)[-rank]
+        elif self.scores is not None and self._are_probabilities:
+            # The rival is not listed, so it has at most what the listed labels leave over.
+            rival = min(logits.min(), math.log(max(1 - self.scores.sum(), _TINY)))
+        else:
+            return FAR
+        return float(logits[positions].max() - rival)
+
+    def ranks_within(self, labels: Collection[Label], k: int = 1) -> bool:
+        """Return whether any of `labels` is among the top `k`. Of equal scores, the first wins."""
+        top = [self.logits.argmax()] if k == 1 else np.argsort(-self.logits, kind="stable")[:k]
+        return any(position in top for position in self._positions(labels))
+
+    def __getitem__(self, label: Label) -> float:
+        position = self.position(label)
+        return 0.0 if position is None else float(self.values[position])
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[float]:
+        return map(float, self.values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.label if self.scores is None else self.scores, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{label!r}: {score:.4g}" for label, score in self.top(3))
+        return f"Prediction({repr(self.label) if self.scores is None else scores})"
+
+    def _positions(self, labels: Collection[Label]) -> list[int]:
+        return [position for label in labels if (position := self.position(label)) is not None]
+
+    @property
+    def _are_probabilities(self) -> bool:
+        values = self.values
+        return bool(values.min() >= 0 and values.max() <= 1 and (self.listed is not None or sums_to_one(values)))
+
+    @functools.cached_property
+    def _listed_at(self) -> dict[str, int]:
+        labels = list(enumerate(map(str, self.listed or ())))[::-1]
+        synonyms = {_fold(part): position for position, name in labels if "," in name for part in name.split(",")}
+        return synonyms | {_fold(name): position for position, name in labels}
+
+
+def scale_of(clean: Iterable[Prediction]) -> Outputs:
+    """A single output is a logit, unless it lies between 0 and 1 for every clean image."""
+    return "probabilities" if all(p.scores is not None and 0 <= p.scores[0] <= 1 for p in clean) else "logits"
+
+
+def sums_to_one(scores: NDArray[np.float64]) -> bool:
+    """Allows for scores that were rounded to two decimals."""
+    return bool(abs(scores.sum() - 1) <= min(0.0051 * len(scores), 0.1))
+
+
+def unknown_label(label: Label, known: Collection[str]) -> SettingsError:
+    parts = {_fold(part): name for name in known for part in name.split(",")}
+    near = dict.fromkeys(parts[part] for part in difflib.get_close_matches(_fold(str(label)), parts, 3))
+    hint = f"Near misses: {excerpt(list(near))}" if near else f"It has {len(known)}: {excerpt(list(known))}"
+    return SettingsError(f"The model has no class {excerpt(repr(label))}. {hint}")
+
+
+def _parse(reply: Any) -> tuple[NDArray[np.float64] | None, Sequence[Label] | None]:
+    if hasattr(reply, "detach"):
+        reply = reply.detach().cpu().tolist()
+    if isinstance(reply, Mapping):
+        return _parse_mapping(reply)
+    if isinstance(reply, list | tuple) and isinstance(reply[0], Mapping):
+        label_key, score_key = _key(reply[0], _LABEL_KEYS), _key(reply[0], _SCORE_KEYS)
+        return _finite([entry[score_key] for entry in reply]), [_label(entry[label_key]) for entry in reply]
+    if isinstance(reply, list | tuple) and len(reply) == 1 and not isinstance(reply[0], int):
+        return _parse(reply[0])
+    array = np.asarray(reply)
+    if (array.ndim == 0 and array.dtype.kind != "f") or (array.size == 1 and array.dtype.kind in "UO"):
+        return None, [_label(array.item())]
+    return _finite(array.squeeze()), None
+
+
+def _parse_mapping(reply: Mapping[Any, Any]) -> tuple[NDArray[np.float64] | None, Sequence[Label] | None]:
+    for key in _LIST_KEYS:
+        if isinstance(reply.get(key), list | tuple | Mapping | np.ndarray):
+            return _parse(reply[key])
+    if not any(isinstance(reply.get(key), str | int) for key in _LABEL_KEYS):
+        return _finite(list(reply.values())), [_label(label) for label in reply]
+    if any(key in reply for key in _SCORE_KEYS):
+        return _parse([reply])
+    return None, [_label(reply[_key(reply, _LABEL_KEYS)])]
+
+
+def _key(entry: Mapping[Any, Any], candidates: Sequence[str]) -> str:
+    return [key for key in candidates if key in entry][:1].pop()
+
+
+def _label(value: object) -> Label:
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if not isinstance(value, str) or value.lstrip()[:1] in ("", "{") or value.lstrip().lower().startswith(("<!", "<h")):
+        raise ValueError("not a label")
+    return str(value)
+
+
+def _finite(values: Any) -> NDArray[np.float64]:
+    array = np.atleast_1d(values)
+    if array.dtype.kind not in "biuf" or array.ndim > 1 or not array.size or not np.isfinite(array).all():
+        raise ValueError("not scores")
+    if array.size > MAX_CLASSES:
+        raise ValueError("too many scores")
+    return array.astype(np.float64)
+
+
+def _as_index(label: Label) -> int | None:
+    return int(label) if not isinstance(label, str) or label.strip().isdecimal() else None
+
+
+def _fold(name: str) -> str:
+    return name.replace("_", " ").strip().casefold()
+
+
+def _positions(pairs: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for name, index in pairs:
+        if index not in positions.setdefault(name, []):
+            positions[name].append(index)
+    return positions

@@ -1,0 +1,19 @@
+"""Other people's text, made safe to show."""
+
+import reprlib
+
+EXCERPT_LENGTH = 200
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = EXCERPT_LENGTH
+
+
+def printable(text: object) -> str:
+    """Return the text with control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def excerpt(value: object) -> str:
+    """Return the start of a value, for an error message."""
+    text = value if isinstance(value, str) else _brief.repr(value)
+    return printable(text[:EXCERPT_LENGTH]) + ("..." if len(text) > EXCERPT_LENGTH else "")
