@@ -10,8 +10,9 @@ import time
 
 import numpy as np
 
-SIDE, QUERIES, REPEATS = 224, 2000, 3
+SIDE, QUERIES, REPEATS = 224, 2000, 5
 SOURCE = (np.random.default_rng(0).integers(60, 196, (SIDE, SIDE, 3)) / 255).astype(np.float32)
+CHANNELS_FIRST = SOURCE.reshape(1, 3, SIDE, SIDE)  # the model sees the same values in the same order
 WEIGHTS = np.random.default_rng(1).normal(0, 0.05, SOURCE.size).astype(np.float32)
 
 
@@ -51,30 +52,37 @@ def ours(name, model, queries=QUERIES):
         target=CustomTarget(classify),
         search_strategy=strategy,
         objectives={"dog": dog, "l2": distance},
-        is_adversarial=dog > 0.5,
+        is_adversarial=lambda reply: reply["predictions"][1]["confidence"] > 0.5,
         max_trials=queries,
     ).run_sync()
 
 
-def foolbox_hop_skip_jump(_, model):
-    import foolbox
+def as_module(model):
     import torch
 
     class Module(torch.nn.Module):
         def forward(self, x):
             return torch.from_numpy(model(x.numpy()))
 
-    attack = foolbox.attacks.HopSkipJumpAttack(steps=8)
-    attack.run(foolbox.PyTorchModel(Module().eval(), (0, 1), "cpu"), torch.from_numpy(SOURCE[None]), torch.tensor([0]))
+    return Module().eval()
 
 
-def art_simba(name, model):
+def foolbox_hop_skip_jump(_, model):
+    import foolbox
+    import torch
+
+    wrapped = foolbox.PyTorchModel(as_module(model), (0, 1), "cpu")
+    foolbox.attacks.HopSkipJumpAttack(steps=8).run(wrapped, torch.from_numpy(CHANNELS_FIRST), torch.tensor([0]))
+
+
+def art_simba(_, model, basis="dct"):
+    """With ART's default basis."""
+    import torch
     from art.attacks.evasion import SimBA
-    from art.estimators.classification import BlackBoxClassifierNeuralNetwork
+    from art.estimators.classification import PyTorchClassifier
 
-    classifier = BlackBoxClassifierNeuralNetwork(model, SOURCE.shape, 2, channels_first=False, clip_values=(0, 1))
-    attack = SimBA(classifier, "dct" if "DCT" in name else "px", QUERIES // 2, freq_dim=28, stride=7, verbose=False)
-    attack.generate(SOURCE[None])
+    wrapped = PyTorchClassifier(as_module(model), torch.nn.CrossEntropyLoss(), (3, SIDE, SIDE), 2, clip_values=(0, 1))
+    SimBA(wrapped, basis, max_iter=QUERIES // 2, verbose=False).generate(CHANNELS_FIRST)
 
 
 def time_per_query(attack, name):
@@ -109,6 +117,8 @@ def main():
             f"{peers[name].__name__ if name in peers else 'our HopSkipJump'} ({peer:.3f} ms); "
             f"{peaks[name][0]:.0f} MB at 2,000 queries, {peaks[name][1]:.0f} MB at 20,000"
         )
+    pixel_peer = time_per_query(lambda name, model: art_simba(name, model, "px"), "")
+    print(f"SimBA, pixel  {times['SimBA, pixel'] / pixel_peer:.2f} of ART's with its pixel basis ({pixel_peer:.3f} ms)")
     for module in ("misread", "misread.airt", "foolbox"):
         print(f"import {module}: {import_time(module):.2f} s")
 

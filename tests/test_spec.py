@@ -44,7 +44,9 @@ def undefined_names(cat, model, right, wrong):
         **dict.fromkeys(["target_class_scorer", "confidence_scorer"], confidence),
         "distance_scorer": misread.scorers.image_distance(cat).bind(misread.TaskInput("image")),
         "is_adversarial": lambda output: float(output["label"] != right),
-        **{"dn": misread, "Attack": Attack, "simba_search": simba_search},
+        "dn": misread,
+        "Attack": Attack,
+        "simba_search": simba_search,
     }
 
 

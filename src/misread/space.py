@@ -39,7 +39,8 @@ class Space:
 
     def snap(self, pixels: Pixels, out: Pixels | None = None) -> Pixels:
         """Return a candidate as it would be sent: clipped, masked and rounded."""
-        out = np.clip(pixels, 0, 1, out=np.empty_like(self.source) if out is None else out)
+        out = np.empty_like(self.source) if out is None else out
+        pixels.clip(0, 1, out=out)
         if self.grid:
             out *= np.float32(255)
             np.rint(out, out=out)
@@ -82,7 +83,7 @@ class Space:
             distance = self.distance(self.snap(point))
             if distance <= radius:
                 return point
-            reach = min(reach, norms.length(change, self.norm)) * math.sqrt(radius / distance) * (1 - slack)
+            reach = min(reach, norms.length(change, self.norm)) * (radius / distance) ** 0.75 * (1 - slack)
             slack = min(max(4 * slack, self.grid), 0.5)
 
 

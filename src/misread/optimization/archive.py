@@ -25,8 +25,9 @@ class Archive:
         for name, score in trial.scores.items():
             self._history[name].append(score)
         on_front = trial.feasible and self._front.admit(self._signed(trial), trial.index)
-        if (is_best := self.beats_best(trial)) or on_front:
-            # A view would keep its whole batch alive.
+        is_best, pixels = self.beats_best(trial), trial.candidate.pixels
+        if (is_best or on_front) and getattr(pixels.base, "size", 0) > pixels.size:
+            # This view would keep its whole batch alive.
             trial = replace(trial, candidate=Image.wrap(trial.candidate.to_numpy()))
         if on_front:
             self._front.keep(trial)

@@ -13,7 +13,7 @@ import anyio
 import anyio.lowlevel
 
 from misread.errors import ReplyError
-from misread.image import Pixels
+from misread.image import Image, Pixels
 from misread.optimization.search import BATCH_BYTES
 from misread.optimization.target import Connection, Setback, Target
 from misread.text import excerpt
@@ -169,3 +169,10 @@ class Dispatcher:
         if setback.kind == "unavailable" and not failures:
             wait = min(max(wait, (time.monotonic() - self._opened) / 4), LONGEST_BACKOFF)
         await anyio.sleep(wait * random.uniform(0.5, 1))
+
+
+async def ask_once(target: Target, image: Image) -> Any:
+    outputs: dict[int, Any] = {}
+    async with Dispatcher.open(target) as dispatcher:
+        await dispatcher.send(Request([image.pixels], outputs.__setitem__))
+    return outputs[0]

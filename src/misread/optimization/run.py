@@ -45,7 +45,10 @@ class Plan:
             "search": self.search.name,
             **self.search.parameters,
             **{name: fingerprint(pixels) for name, pixels in images.items()},
-            "norm": space.norm, "eps": space.eps, "quantize": bool(space.grid), "seed": self.seed,
+            "norm": space.norm,
+            "eps": space.eps,
+            "quantize": bool(space.grid),
+            "seed": self.seed,
             **self.objectives.settings,
         }
 
@@ -112,12 +115,12 @@ class Run:
             await anyio.lowlevel.checkpoint()
         if self.after_batch and any(readings):
             await self.after_batch()
-        return self._replies(readings, sent) if all(readings) else None
+        return self._replies(readings, sent, distances) if all(readings) else None
 
     def _recall(self, source: Pixels, clean: Prediction) -> Replies:
         reading = self._read(clean, source[0], 0.0)
         self._record(reading, source[0], 0.0, clean)
-        return self._replies([reading], source)
+        return self._replies([reading], source, [0.0])
 
     def _prepare(self, candidates: Pixels) -> tuple[Pixels, list[float]]:
         space, name = self._plan.space, self._plan.search.name
@@ -158,10 +161,10 @@ class Run:
         if is_best and self.on_best:
             self.on_best(trial)
 
-    def _replies(self, readings: list[Reading], sent: Pixels) -> Replies:
+    def _replies(self, readings: list[Reading], sent: Pixels, distances: list[float]) -> Replies:
         scores, goals = self._steering.scores(readings)
         success = [reading.met and reading.feasible for reading in readings]
-        return Replies(np.array(scores), np.array(success), sent, np.array(goals))
+        return Replies(np.array(scores), np.array(success), sent, np.array(goals), np.array(distances))
 
     def _unless_flat(self, reason: StopReason) -> StopReason:
         goal, best = next(iter(self.archive.history.values())), self.archive.best

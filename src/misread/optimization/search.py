@@ -28,9 +28,8 @@ class Replies(NamedTuple):
     """As sent: clipped, masked and rounded. Read-only."""
     goal: NDArray[np.float64]
     """The first objective alone; higher is better."""
-
-    def row(self, index: int) -> "Replies":
-        return Replies(self.score[[index]], self.success[[index]], self.pixels[[index]], self.goal[[index]])
+    distance: NDArray[np.float64]
+    """From the source to the pixels as sent, in the run's norm."""
 
 
 T = TypeVar("T")

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 import anyio
 
 from misread.errors import SettingsError
-from misread.image import Pixels
+from misread.image import Image, ImageLike, Pixels
+from misread.optimization.interrupt import run_sync
 from misread.prediction import Classes
 
 
@@ -77,6 +78,12 @@ class Target:
 
     async def ask(self, images: Sequence[Pixels]) -> Sequence[Any]:
         raise NotImplementedError(f"{type(self).__name__} defines neither ask nor connect.")
+
+    def predict(self, image: ImageLike) -> Any:
+        """Return the reply for one image, outside any run or budget."""
+        from misread.optimization.dispatch import ask_once
+
+        return run_sync(ask_once, target=self, image=Image(image))
 
     def check(self, quantize: bool) -> None:
         if not (quantize or self.takes_floats):

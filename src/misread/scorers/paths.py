@@ -6,8 +6,8 @@ from typing import Any
 
 from jsonpath_ng import Child, DatumInContext, Fields, JSONPath, Root, This
 from jsonpath_ng.exceptions import JSONPathError
-from jsonpath_ng.ext.parser import parse
 from jsonpath_ng.ext.filter import Expression, Filter
+from jsonpath_ng.ext.parser import parse
 
 from misread.errors import ReplyError, SettingsError
 from misread.prediction import Prediction
@@ -47,37 +47,37 @@ class ReplyPath:
     def __init__(self, path: str) -> None:
         if len(path) > MAX_PATH_LENGTH:
             raise SettingsError(f"The JSONPath has {len(path):,} characters; the limit is {MAX_PATH_LENGTH:,}.")
-        self.path = path
+        self.path, self._rooted = path, "$" in path[1:]
         try:
-            self._steps = [(step, _simple_test(step)) for step in _flatten(parse(path))]
+            self._steps = [(step, *_key_and_test(step)) for step in _flatten(parse(path))]
         except (JSONPathError, ValueError, RecursionError) as error:
             raise SettingsError(f"{excerpt(repr(path))} is not a JSONPath: {excerpt(str(error))}") from None
 
     def find(self, reply: Any) -> list[Any]:
-        root = DatumInContext(_plain(reply))
-        if not isinstance(root.value, dict | list | int | float):
+        if reply is None or isinstance(reply, str | bytes):
             raise ReplyError(f"{self.path} expected JSON.", excerpt(reply))
-        found = [root]
-        for step, test in self._steps:
-            parents, found = found, []
-            for parent in parents:
-                found += self._take(step, test, parent)
-            if not found and isinstance(step, Filter) and all(isinstance(p.value, list | dict) for p in parents):
+        found = [reply]
+        for step, key, test in self._steps:
+            parents = [_plain(value) for value in found]
+            found = [value for parent in parents for value in self._take(step, key, test, parent, reply)]
+            if not found and isinstance(step, Filter) and all(isinstance(parent, list | dict) for parent in parents):
                 return []
             if not found:
-                raise self._missing(step, parents[0].value)
-        return [datum.value for datum in found]
+                raise self._missing(step, parents[0])
+        return found
 
-    def _take(self, step: JSONPath, test: tuple[str, Any] | None, parent: DatumInContext) -> list[DatumInContext]:
-        if test and isinstance(parent.value, list) and parent.value:
-            key, wanted = test
-            entries = [entry for entry in parent.value if isinstance(entry, dict) and key in entry]
+    def _take(self, step: JSONPath, key: str | None, test: Any, parent: Any, reply: Any) -> list[Any]:
+        """The usual steps are taken here, twenty times faster than by jsonpath-ng, which takes all the others."""
+        if key is not None and test is None:
+            return [parent[key]] if isinstance(parent, dict) and key in parent else []
+        if key is not None and isinstance(parent, list) and parent:
+            entries = [entry for entry in map(_plain, parent) if isinstance(entry, dict) and key in entry]
             if not entries:
-                raise self._missing(key, parent.value[0])
-            if wanted is not None:
-                # Twenty times faster than the general filter, on a reply with a thousand entries.
-                return [DatumInContext(entry, context=parent) for entry in entries if entry[key] == wanted]
-        return step.find(parent)
+                raise self._missing(key, _plain(parent[0]))
+            if test.op in ("==", "=") and isinstance(test.value, str):
+                return [entry for entry in entries if entry[key] == test.value]
+        here = DatumInContext(_all_plain(parent), context=DatumInContext(_all_plain(reply)) if self._rooted else None)
+        return [datum.value for datum in step.find(here)]
 
     def _missing(self, step: object, value: Any) -> MissingKey:
         keys = f" among the keys {excerpt(str(list(value)))}" if isinstance(value, dict) else ""
@@ -90,28 +90,32 @@ def _flatten(path: JSONPath) -> list[JSONPath]:
     return [] if isinstance(path, Root) else [path]
 
 
-def _simple_test(step: JSONPath) -> tuple[str, str | None] | None:
-    """For a filter that compares one key, return the key, and the text that it must equal if that is the test."""
+def _key_and_test(step: JSONPath) -> tuple[str | None, Expression | None]:
+    """Return the one key that a step reads, if it is so simple, and the comparison that it makes, if any."""
     match step:
+        case Fields(fields=[key]) if key != "*":
+            return key, None
         case Filter(expressions=[Expression(target=Child(left=This(), right=Fields(fields=[key]))) as test]):
             if test.op not in (None, "!"):
-                return key, test.value if test.op in ("==", "=") and isinstance(test.value, str) else None
-    return None
+                return key, test
+    return None, None
 
 
 def _plain(value: Any) -> Any:
     """jsonpath-ng silently finds nothing in NumPy, pydantic or dataclass values."""
-    if type(value) in _LEAVES:
+    if type(value) in (dict, list, str, float, int):
         return value
-    if isinstance(value, dict | Mapping):
-        return {str(key): item if type(item) in _LEAVES else _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+    if isinstance(value, Mapping | tuple):
+        return dict(value) if isinstance(value, Mapping) else list(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "model_dump"):
-        return _plain(value.model_dump())
-    return _plain(vars(value)) if dataclasses.is_dataclass(value) else value
+        return value.model_dump()
+    return vars(value) if dataclasses.is_dataclass(value) else value
 
 
-_LEAVES = frozenset({str, float, int, bool, type(None)})
+def _all_plain(value: Any) -> Any:
+    value = _plain(value)
+    if isinstance(value, dict):
+        return {str(key): _all_plain(item) for key, item in value.items()}
+    return [item if type(item) is float else _all_plain(item) for item in value] if isinstance(value, list) else value

@@ -6,6 +6,7 @@ moves, then works its way back toward the source by yes or no.
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -30,10 +31,12 @@ class Position:
     score: float
     goal: float
     success: bool
+    distance: float
 
     @classmethod
     def at(cls, pixels: Pixels, replies: Replies) -> "Position":
-        return cls(pixels, float(replies.score[0]), float(replies.goal[0]), bool(replies.success[0]))
+        score, goal, distance = (float(values[0]) for values in (replies.score, replies.goal, replies.distance))
+        return cls(pixels, score, goal, bool(replies.success[0]), distance)
 
 
 Iteration: TypeAlias = Callable[[Position, float | None], Steps[Position]]
@@ -84,7 +87,7 @@ def _climb(context: Context, iteration: Iteration, max_iterations: int | None) -
             position, flatness = escaped, _Flatness(escaped.goal)
         while position.success and context.eps is None:
             nearest = yield from bisect(context, position.pixels, 6)
-            radius = SHRINK * context.distance(context.snap(nearest))
+            radius = SHRINK * min(context.distance(context.snap(nearest)), radius or math.inf)
             if radius < max(context.grid, 1e-6):
                 return
             position = yield from visit(context.project(nearest, radius))

@@ -3,8 +3,11 @@
 Departures from the paper, besides those of `climb`:
 - The basis is shuffled and used again when it runs out.
 - On a grid, a step is at least large enough to move a value by a level.
-- Steps are projected into the bound. Against it, they shrink when few of them gain. What a box or diamond cuts
-  off a cosine is carried into the next step, or no step could reach a corner.
+- Under an L-infinity bound, and for cosines under L1 or L0, steps are projected. What that cuts off a cosine is
+  carried into the next step, or no step could reach a corner.
+- Past any other bound, the image is pulled back in. The score that this loses sets a price on distance, which
+  later steps must earn.
+- Under a bound, steps shrink when few of them gain.
 """
 
 import math
@@ -13,14 +16,16 @@ from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from misread.airt.search.climb import Pace, Position, climb
-from misread.image import ImageLike, Pixels
+from misread.airt.search.climb import Pace, Position, climb, visit
+from misread.image import ImageLike, Pixels, duplicate
 from misread.norms import Eps, Norm
 from misread.optimization import Context, Search, Steps
 from misread.settings import Count, Positive, checked
 
+PULL_IN = 0.98
+
 Basis: TypeAlias = Annotated[Literal["pixel", "dct"], "the directions that SimBA steps along"]
-_AddStep: TypeAlias = Callable[[Pixels, float], None]
+_AddStep: TypeAlias = Callable[[Pixels, float], Pixels]
 
 
 @checked
@@ -49,31 +54,42 @@ class _Simba:
         self._context, self._basis = context, basis
         self._directions = _pixels(context) if basis == "pixel" else _cosines(context, frequencies)
         self._pace = Pace(theta, theta / 32)
-        self._cut_off: Pixels | float = 0.0
+        self._price = 0.0
+        self._cut_off: Pixels | None = None
 
     def iterate(self, position: Position, radius: float | None) -> Steps[Position]:
         context, add_step = self._context, next(self._directions)
+        boxed = radius is not None and (context.norm == "linf" or (context.norm != "l2" and self._basis == "dct"))
         for sign in (1, -1):
-            wanted = position.pixels + self._cut_off
-            add_step(wanted, sign * self._pace.size)
-            candidate = wanted if radius is None else context.project(wanted, radius)
+            wanted = add_step(position.pixels, sign * self._pace.size)
+            if self._cut_off is not None:
+                wanted += self._cut_off
+            candidate = context.project(wanted, radius) if boxed else wanted
             replies = yield candidate[None]
-            if paid := bool(replies.score[0] > position.score):
-                position = Position.at(replies.pixels[0], replies)
-                if radius is not None and self._basis == "dct" and context.norm != "l2":
-                    self._cut_off = wanted - candidate
+            moved = Position.at(replies.pixels[0], replies)
+            if paid := moved.score - position.score > self._price * (moved.distance - position.distance):
+                position = moved
+                self._cut_off = wanted - candidate if boxed and self._basis == "dct" else None
                 break
-        if radius is not None and (self._basis, context.norm) != ("pixel", "linf"):
-            self._pace.adapt(paid or context.rng.random() < 0.5)
-        return position
+        if radius is None or (boxed and self._basis == "pixel"):
+            return position
+        self._pace.adapt(paid or context.rng.random() < 0.5)
+        return position if boxed or position.distance <= radius else (yield from self._pull_in(position, radius))
+
+    def _pull_in(self, position: Position, radius: float) -> Steps[Position]:
+        inside = yield from visit(self._context.project(position.pixels, PULL_IN * radius))
+        self._price = max((position.score - inside.score) / (position.distance - inside.distance), 0.0)
+        return inside
 
 
 def _pixels(context: Context) -> Iterator[_AddStep]:
     free = np.arange(context.source.size) if context.mask is None else np.flatnonzero(context.mask)
     for index in _shuffled_forever(context.rng, free):
 
-        def add_step(pixels: Pixels, size: float, index: int = index) -> None:
-            pixels.flat[index] += math.copysign(max(abs(size), context.grid), size)
+        def add_step(pixels: Pixels, size: float, index: int = index) -> Pixels:
+            stepped = duplicate(pixels)
+            stepped.flat[index] += math.copysign(max(abs(size), context.grid), size)
+            return stepped
 
         yield add_step
 
@@ -84,10 +100,14 @@ def _cosines(context: Context, frequencies: int) -> Iterator[_AddStep]:
     shape = (len(down), len(across), channels)
     for index in _shuffled_forever(context.rng, np.arange(math.prod(shape))):
         row, column, channel = np.unravel_index(index, shape)
-        wave = np.outer(down[row], across[column])
+        line = np.zeros((width, channels), np.float32)
+        line[:, channel] = across[column]
 
-        def add_step(pixels: Pixels, size: float, wave: Pixels = wave, channel: int = int(channel)) -> None:
-            pixels[..., channel] += np.float32(math.copysign(max(abs(size), context.grid / wave.max()), size)) * wave
+        def add_step(pixels: Pixels, size: float, profile: Pixels = down[row], line: Pixels = line) -> Pixels:
+            size = math.copysign(max(abs(size), context.grid / profile.max() / line.max()), size)
+            stepped: Pixels = (profile[:, None] * (np.float32(size) * line.ravel())).reshape(pixels.shape)
+            stepped += pixels
+            return stepped
 
         yield add_step
 

@@ -1,6 +1,7 @@
 """Steps that searches share. Each is a generator, to be used with `yield from`."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -87,9 +88,11 @@ def estimate_gradient(
         size = max(round(size / context.grid), 1) * context.grid
     centre = context.snap(point)
     low, twice = centre - np.float32(size), 2 * centre
-    gradient = np.zeros(centre.size)
-    for done in range(0, queries, context.batch_size):
-        probes = np.empty((min(context.batch_size, queries - done), *centre.shape), np.float32)
+    gradient, unit = np.zeros(centre.size, np.float32), 0.0
+    per_batch = 2 * math.ceil(queries / math.ceil(queries / context.batch_size) / 2)
+    buffer = np.empty((per_batch, *centre.shape), np.float32)
+    for done in range(0, queries, per_batch):
+        probes = buffer[: queries - done]
         for i, probe in enumerate(probes):
             if mirrored and i % 2:
                 np.subtract(twice, probes[i - 1], out=probe)
@@ -98,10 +101,15 @@ def estimate_gradient(
                 probe *= np.float32(2 * size)
                 probe += low
         replies = yield probes
-        weights = values(replies)
-        weights = weights - (weights.reshape(-1, 2).mean(axis=1).repeat(2) if mirrored else weights.mean())
-        if scale := np.abs(weights).max():
-            # The weights add up to zero, so the centre drops out. Scaled, tiny confidences fit in float32.
-            gradient += scale * ((weights / scale).astype(np.float32) @ replies.pixels.reshape(len(probes), -1))
-    direction: Pixels = (gradient / (np.linalg.norm(gradient) or 1)).astype(np.float32).reshape(centre.shape)
-    return direction if context.mask is None else direction * context.mask
+        weights, sent = values(replies), replies.pixels.reshape(len(probes), -1)
+        weights = weights[::2] - weights[1::2] if mirrored else weights - weights.mean()
+        if largest := np.abs(weights).max():
+            # In units of the largest weight so far, so that tiny confidences fit in float32.
+            gradient *= np.float32(unit / (unit := max(unit, largest)))
+            scaled = (weights / unit).astype(np.float32)
+            gradient += scaled @ (sent[::2] if mirrored else sent)
+            gradient -= scaled.sum() * centre.ravel()
+    direction = (
+        gradient.reshape(centre.shape) if context.mask is None else gradient.reshape(centre.shape) * context.mask
+    )
+    return direction / np.float32(norms.length(direction, "l2") or 1)

@@ -10,7 +10,6 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from misread.airt.target import setbacks
 from misread.errors import SettingsError
 from misread.image import Image, Pixels
 from misread.optimization import Manners, Target
@@ -58,6 +57,8 @@ class CustomTarget(Target):
         return self.task(**{self.input_name: image}) if by_name else self.task(image)
 
     def setback(self, error: Exception) -> Setback | None:
+        from misread.airt.target import setbacks  # httpx is slow to import
+
         return setbacks.of_error(error)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from misread.airt.target.array import ArrayTarget
 from misread.airt.target.custom import CustomTarget
-from misread.airt.target.http import HTTPTarget
 from misread.airt.target.onnx_model import ONNXTarget
 from misread.airt.target.sklearn_model import SklearnTarget
 from misread.errors import SettingsError, needs_extra
@@ -26,6 +25,8 @@ def load_target(model: str | os.PathLike[str], **settings: Any) -> Target:
     """
     name = os.fspath(model)
     if name.lower().startswith(("http://", "https://")):
+        from misread.airt.target.http import HTTPTarget
+
         return HTTPTarget(name, **settings)
     if name.lower().endswith(".onnx"):
         return ONNXTarget(name, **settings)
