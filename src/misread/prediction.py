@@ -76,9 +76,16 @@ class Prediction:
             scores, listed = _parse(reply)
         except (TypeError, ValueError, LookupError, OverflowError):
             raise ReplyError("Expected a label, or finite scores.", excerpt(reply)) from None
-        if classes and scores is not None and listed is None and max(len(scores), 2) != len(classes):
-            raise ReplyError(f"The reply has {len(scores)} scores, but {len(classes)} classes were named.")
-        return cls(scores, listed, classes, reply, outputs)
+        prediction = cls(scores, listed, None, reply, outputs)
+        return prediction.named(classes) if classes else prediction
+
+    def named(self, classes: Classes) -> "Prediction":
+        if self.scores is not None and self.listed is None and max(len(self.scores), 2) != len(classes):
+            raise SettingsError(
+                f"The model has {len(self.scores)} outputs, but there are {len(classes)} class names: "
+                f"{excerpt(list(classes))}. Give all its classes, in order, with classes= or --classes."
+            )
+        return Prediction(self.scores, self.listed, classes, self.raw, self.outputs)
 
     @property
     def is_single(self) -> bool:
@@ -115,6 +122,12 @@ class Prediction:
     def label(self) -> Label:
         """The top label: a name where names are known, else an index."""
         return self.label_at(int(self.logits.argmax()))
+
+    @property
+    def key(self) -> Label:
+        """The top label as the model gave it. Unlike a name, which two classes may share, it is never ambiguous."""
+        position = int(self.logits.argmax())
+        return position if self.listed is None else self.listed[position]
 
     def top(self, k: int = 5) -> list[tuple[Label, float]]:
         order = np.argsort(-self.logits, kind="stable")[:k]
@@ -153,7 +166,7 @@ class Prediction:
 
         The margin is in logits. It is a large negative constant while none of `labels` is listed.
         """
-        logits, positions = self.logits, self._positions(labels)
+        logits, positions = self.logits, self.positions(labels)
         if not positions:
             return -FAR
         others = np.delete(logits, positions)
@@ -169,7 +182,7 @@ class Prediction:
     def ranks_within(self, labels: Collection[Label], k: int = 1) -> bool:
         """Return whether any of `labels` is among the top `k`. Of equal scores, the first wins."""
         top = [self.logits.argmax()] if k == 1 else np.argsort(-self.logits, kind="stable")[:k]
-        return any(position in top for position in self._positions(labels))
+        return any(position in top for position in self.positions(labels))
 
     def __getitem__(self, label: Label) -> float:
         position = self.position(label)
@@ -188,8 +201,8 @@ class Prediction:
         scores = ", ".join(f"{label!r}: {score:.4g}" for label, score in self.top(3))
         return f"Prediction({repr(self.label) if self.scores is None else scores})"
 
-    def _positions(self, labels: Collection[Label]) -> list[int]:
-        return [position for label in labels if (position := self.position(label)) is not None]
+    def positions(self, labels: Collection[Label]) -> list[int]:
+        return list({position for label in labels if (position := self.position(label)) is not None})
 
     @property
     def _are_probabilities(self) -> bool:
@@ -201,6 +214,15 @@ class Prediction:
         labels = list(enumerate(map(str, self.listed or ())))[::-1]
         synonyms = {_fold(part): position for position, name in labels if "," in name for part in name.split(",")}
         return synonyms | {_fold(name): position for position, name in labels}
+
+
+def label_key(label: Label, classes: Classes | None) -> Label:
+    """Return one spelling for all the ways to write a label."""
+    return classes.find(label) if classes else _fold(str(label))
+
+
+def same_label(a: Label, b: Label, classes: Classes | None) -> bool:
+    return label_key(a, classes) == label_key(b, classes)
 
 
 def scale_of(clean: Iterable[Prediction]) -> Outputs:

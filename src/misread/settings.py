@@ -69,5 +69,12 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
+def either(name: str, own: R | None, the_searchs: R | None) -> R | None:
+    """Return a setting that may be given to a run or to its search."""
+    if own is not None and the_searchs is not None and own != the_searchs:
+        raise SettingsError(f"The run has {name}={own!r}, but its search has {the_searchs!r}. Give it once.")
+    return the_searchs if own is None else own
+
+
 def _has_rule(hint: Any) -> bool:
     return any(get_origin(part) is Annotated for part in (hint, *get_args(hint)))

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 
@@ -22,11 +22,9 @@ from misread.optimization.session import Session
 from misread.optimization.stop import StopCondition
 from misread.optimization.storage import JournalPlace
 from misread.scorers import Scorer, ScorerLike
-from misread.settings import Count, Natural, checked
+from misread.settings import Count, Natural, checked, either
 from misread.space import Space
 from misread.text import excerpt
-
-T = TypeVar("T")
 
 
 class Attack:
@@ -65,8 +63,8 @@ class Attack:
             _source(source, search, goals),
             quantize=quantize,
             mask=mask,
-            norm=_either("norm", norm, search.norm),
-            eps=_either("eps", eps, search.eps),
+            norm=either("norm", norm, search.norm),
+            eps=either("eps", eps, search.eps),
         )
         condition = _stop_condition(stop_conditions, space, goals)
         criterion = _set_criterion(goals, is_adversarial, search, condition)
@@ -74,7 +72,7 @@ class Attack:
 
         self.name = name or f"{search.name}-{fingerprint(space.source)}"
         self.target, self.max_trials, self.concurrency = target, max_trials, concurrency
-        self._plan = Plan(search, space, goals, condition, seed, _start(search, space))
+        self._plan = Plan(search, space, goals, condition, seed, _starts(search, space))
         self._settings = {**target.settings, **self._plan.settings, "criterion": criterion}
         self._journal = journal
         self._session: Session | None = None
@@ -128,25 +126,21 @@ def _named(objectives: Mapping[str, ScorerLike] | Sequence[ScorerLike] | ScorerL
     return {s.name if names.count(s.name) == 1 else f"{s.name} {i + 1}": s for i, s in enumerate(scorers)}
 
 
-def _either(name: str, ours: T | None, the_searchs: T | None) -> T | None:
-    if ours is not None and the_searchs is not None and ours != the_searchs:
-        raise SettingsError(f"The attack has {name}={ours!r}, but its search has {the_searchs!r}. Give it once.")
-    return the_searchs if ours is None else ours
-
-
 def _source(source: ImageLike | None, search: Search, goals: Objectives) -> Image:
-    given = _either("source", *(None if image is None else Image(image) for image in (source, search.source)))
+    given = either("source", *(None if image is None else Image(image) for image in (source, search.source)))
     given = given or next((scorer.reference for scorer in goals.distances.values()), None)
     if given is None:
         raise SettingsError("There is no image to attack. Give the attack, or its search, a source.")
     return given
 
 
-def _start(search: Search, space: Space) -> Pixels | None:
-    start = None if search.start is None else Image(search.start).pixels
-    if start is not None and start.shape != space.source.shape:
+def _starts(search: Search, space: Space) -> list[Pixels]:
+    if search.start is None:
+        return []
+    start = Image(search.start).pixels
+    if start.shape != space.source.shape:
         raise SettingsError(f"The start has shape {start.shape}, but the source has {space.source.shape}.")
-    return start
+    return [start]
 
 
 def _stop_condition(given: Any, space: Space, goals: Objectives) -> StopCondition:

@@ -47,7 +47,7 @@ def to_html(frame: Frame) -> str:
         f'<progress value="{frame.done}" max="{frame.total}" style="display:block;width:100%"></progress>'
         f"<div>{escape(frame.status)}</div><table>{rows}</table>"
         f'<div style="display:flex;flex-wrap:wrap;gap:12px">{_figures(*frame.pictures) if frame.pictures else ""}</div>'
-        f"<p>{escape(frame.conclusion or '')}</p></div>"
+        f"<p style='white-space:pre-line'>{escape(frame.conclusion or '')}</p></div>"
     )
 
 

@@ -22,4 +22,4 @@ def view(frame: Frame) -> Iterator[Callable[[], None]]:
 
     yield changed
     if frame.conclusion:
-        print(printable(frame.conclusion), flush=True)
+        print(*map(printable, frame.conclusion.split("\n")), sep="\n", flush=True)

@@ -29,6 +29,8 @@ def _panel(frame: Frame) -> Panel:
     for row in frame.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     bar = ProgressBar(frame.total, frame.done, complete_style="cyan", finished_style="cyan")
-    conclusion = [Text(""), Text(printable(frame.conclusion))] if frame.conclusion else []
+    conclusion = (
+        [Text(""), *(Text(printable(line)) for line in frame.conclusion.split("\n"))] if frame.conclusion else []
+    )
     body = Group(bar, Text(""), Text(frame.status, style="dim"), table, *conclusion)
     return Panel(body, title=Text(printable(frame.title)), title_align="left", width=80)

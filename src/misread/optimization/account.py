@@ -25,6 +25,11 @@ class Account:
         self.retries = 0
         self.diverged = False
 
+    @property
+    def asked(self) -> int:
+        """The queries so far in this pass over the example, replayed or not."""
+        return self._asked.total()
+
     async def ask(
         self, phase: str, images: Sequence[Pixels], judge: Judge, answers: list[Any], *, limit: int, alone: bool = False
     ) -> None:

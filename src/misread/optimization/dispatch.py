@@ -52,6 +52,7 @@ class Dispatcher:
 
     def __init__(self, target: Target, connection: Connection, concurrency: int) -> None:
         self.concurrency = concurrency
+        self.answers = 0
         self._target, self._connection = target, connection
         self._slots = anyio.Semaphore(concurrency, fast_acquire=True)
         self._queue: deque[_Row] = deque()
@@ -69,6 +70,9 @@ class Dispatcher:
     @property
     def batch_size(self) -> int:
         return self._connection.batch_size
+
+    def halt(self, error: BaseException) -> None:
+        self._error = self._error or error
 
     async def send(self, request: Request) -> None:
         request.unsettled = len(request.images)
@@ -111,7 +115,7 @@ class Dispatcher:
             try:
                 row.request.deliver(row.position, output)
             except (Exception, KeyboardInterrupt) as error:
-                self._error = self._error or error
+                self.halt(error)
         for request, _ in rows:
             request.unsettled -= 1
             if request.settled and not request.unsettled:
@@ -125,13 +129,13 @@ class Dispatcher:
             try:
                 return [] if self._error else await self._call([row.image for row in rows])
             except KeyboardInterrupt as error:
-                self._error = self._error or error
+                self.halt(error)
             except Exception as error:
                 setback = self._target.setback(error)
                 failures += not (setback and self._is_free(setback, answered_before))
                 answered_before = self._calls_answered
                 if setback is None or self._gives_up(error, setback, failures):
-                    self._error = self._error or error
+                    self.halt(error)
                     break
                 await self._back_off(setback, failures)
                 for row in rows:
@@ -143,6 +147,7 @@ class Dispatcher:
         if len(outputs) != len(images):
             raise ReplyError(f"Sent {len(images)} images, but got {len(outputs)} answers: {excerpt(outputs)}")
         self._calls_answered += 1
+        self.answers += len(images)
         return outputs
 
     def _is_free(self, setback: Setback, answered_before: int) -> bool:

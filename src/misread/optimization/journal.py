@@ -122,8 +122,18 @@ class Journal:
         query = "UPDATE answers SET phase = ? WHERE example = ? AND phase = ? AND sequence >= ?"
         self._execute(query, to_phase, example, phase, sequence)
 
-    def forget_answers(self, example: int) -> None:
+    def count(self, example: int) -> int:
+        return int(self._execute("SELECT count(*) FROM answers WHERE example = ?", example).fetchone()[0])
+
+    def export(self, example: int) -> list[Any]:
+        """Return an example's answers in the form that `replace` takes, to carry them to another journal."""
+        with self._explained():
+            return self._execute("SELECT * FROM answers WHERE example = ?", example).fetchall()
+
+    def replace(self, example: int, rows: list[Any]) -> None:
         self._execute("DELETE FROM answers WHERE example = ?", example)
+        with self._explained():
+            self._db.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", rows)
 
     def keep(self, example: int, name: str, record: Any, pixels: Pixels | None = None) -> None:
         blob = None if pixels is None else pack(pixels)

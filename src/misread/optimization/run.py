@@ -1,7 +1,7 @@
 """The loop that drives one search on one image."""
 
 import math
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -34,13 +34,15 @@ class Plan:
     objectives: Objectives
     stop: StopCondition
     seed: int | tuple[int, ...]
-    start: Pixels | None = None
+    starts: Sequence[Pixels] = ()
+    rechecks: int = 0
+    """How often to ask again before a success counts, for a model that answers at random."""
 
     @property
     def settings(self) -> dict[str, Any]:
         """What must be the same for a run to be resumed."""
         space = self.space
-        images = {"source": space.source, "mask": space.mask, "start": self.start}
+        images = {"source": space.source, "mask": space.mask, "start": np.array(self.starts) if self.starts else None}
         return {
             "search": self.search.name,
             **self.search.parameters,
@@ -76,7 +78,7 @@ class Run:
         if replies.success[0]:
             return "already_wrong"
         rng = np.random.default_rng(plan.seed)
-        steps = plan.search(Context(**vars(plan.space), rng=rng, budget=budget, clean=replies, start=plan.start))
+        steps = plan.search(Context(**vars(plan.space), rng=rng, budget=budget, clean=replies, starts=plan.starts))
         if not isinstance(steps, Generator):
             raise SettingsError(f"The search {plan.search.name} must be a generator, but returned {excerpt(steps)}.")
         with closing(steps):
@@ -106,6 +108,8 @@ class Run:
         replayed = self._account.replayed
         try:
             await self._account.ask(self._phase, list(sent), judge, answers, limit=self._limit)
+            if self._plan.rechecks:
+                answers = [await self._recheck(*row) for row in zip(answers, sent, distances, strict=True)]
         finally:
             readings = [answer and Reading(*answer) for answer in answers]
             for reading, pixels, distance, output in zip(readings, sent, distances, outputs, strict=True):
@@ -116,6 +120,21 @@ class Run:
         if self.after_batch and any(readings):
             await self.after_batch()
         return self._replies(readings, sent, distances) if all(readings) else None
+
+    async def _recheck(self, answer: Any, pixels: Pixels, distance: float) -> Any:
+        """Return the first repeat that does not succeed, or else the last."""
+        for _ in range(self._plan.rechecks if answer and Reading(*answer).met else 0):
+            again = [Reading(*answer)._replace(met=False)]
+            await self._account.ask(
+                f"{self._phase} recheck",
+                [pixels],
+                lambda _, out: self._read(out, pixels, distance),
+                again,
+                limit=self._limit,
+            )
+            if not (answer := Reading(*again[0])).met:
+                break
+        return answer
 
     def _recall(self, source: Pixels, clean: Prediction) -> Replies:
         reading = self._read(clean, source[0], 0.0)

@@ -1,6 +1,6 @@
 """What a search is: a generator that yields batches of candidates, and is sent the replies."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -45,8 +45,8 @@ class Context(Space):
     """The queries that the run first had. It stays the same when the run is resumed with more."""
     clean: Replies
     """The reply for the source, which the engine has already paid for."""
-    start: Pixels | None = None
-    """An image that is expected to succeed, such as one of the target class."""
+    starts: Sequence[Pixels] = ()
+    """Images that are likely to succeed, such as those of the target class."""
 
     @property
     def batch_size(self) -> int:

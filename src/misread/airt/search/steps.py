@@ -44,8 +44,9 @@ def bisect(context: Context, point: Pixels, steps: int, holds: Holds = succeeded
 
 def widen(context: Context, origin: Pixels, queries: int, holds: Holds = succeeded) -> Steps[Pixels | None]:
     """Try ever larger changes to `origin`, coarse and fine, and return the first that holds."""
-    if context.start is not None and holds((yield context.start[None]))[0]:
-        return context.start
+    for start in context.starts:
+        if holds((yield start[None]))[0]:
+            return start
     for change in itertools.islice(_growing_changes(context, origin), queries // 2):
         pair = np.stack([origin + change, origin - change])
         held = holds((yield pair))

@@ -112,6 +112,8 @@ class _Session:
             if len(answers) != len(images):
                 raise ValueError(f"it has {len(answers)} answers for {len(images)} images")
             predictions = [Prediction.read(answer, self._target.classes, self._target.outputs) for answer in answers]
+        except SettingsError:
+            raise
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             # Some errors quote the reply, cut short. A key that is cut in two could not be blanked.
             why = error.summary if isinstance(error, ReplyError) else repr(error)

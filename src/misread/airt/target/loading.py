@@ -23,7 +23,15 @@ def load_target(model: str | os.PathLike[str], **settings: Any) -> Target:
 
     The last may name a target, a model, a task, a function of a batch, or a function that returns one of these.
     """
-    name = os.fspath(model)
+    try:
+        return _load(os.fspath(model), settings)
+    except TypeError as error:
+        if (wrong := re.search(r"unexpected keyword argument '(\w+)'", str(error))) and wrong[1] in settings:
+            raise SettingsError(f"This kind of model has no setting {wrong[1]}.") from None
+        raise
+
+
+def _load(name: str, settings: dict[str, Any]) -> Target:
     if name.lower().startswith(("http://", "https://")):
         from misread.airt.target.http import HTTPTarget
 
@@ -35,7 +43,7 @@ def load_target(model: str | os.PathLike[str], **settings: Any) -> Target:
     if not re.fullmatch(r"[\w.]+:\w+", name):
         shown = excerpt(re.sub(r"[?].*|[^/]*@", "", name))  # a mistyped URL may hold a key
         raise SettingsError(f"{shown} is not an http(s) URL, an .onnx file, timm:NAME, hf:NAME or module:function.")
-    found = _import(*name.split(":"))
+    found = import_object(name)
     if inspect.isfunction(found) and all(
         p.default is not p.empty for p in inspect.signature(found).parameters.values()
     ):
@@ -72,7 +80,9 @@ def _torch_target(model: Any, extra: str, settings: dict[str, Any]) -> Target:
     return TorchTarget(model, **settings)
 
 
-def _import(module: str, attribute: str) -> Any:
+def import_object(name: str) -> Any:
+    """Return what module:name names."""
+    module, _, attribute = name.partition(":")
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))  # as `python -m` would
     module = module.removesuffix(".py")

@@ -32,4 +32,4 @@ def make(protocol: str | Protocol, options: dict[str, Any]) -> Protocol:
     try:
         return PROTOCOLS[protocol](**options)
     except TypeError as error:
-        raise SettingsError(f"With the protocol {protocol}, HTTPTarget{str(error).partition('()')[2]}.") from None
+        raise SettingsError(f"HTTPTarget, with the protocol {protocol},{str(error).partition('()')[2]}.") from None

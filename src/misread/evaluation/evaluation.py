@@ -1,0 +1,225 @@
+"""A whole data set against one target."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import anyio
+import numpy as np
+
+from misread import norms
+from misread.airt.target import as_target
+from misread.display import live_view
+from misread.display.frame import Frame
+from misread.errors import SettingsError, StorageError
+from misread.evaluation import assembly, crews
+from misread.evaluation.campaign import Campaign
+from misread.evaluation.criteria import Criterion, CriterionLike
+from misread.evaluation.examiner import Examiner
+from misread.evaluation.example import Setup
+from misread.evaluation.intake import read_dataset, settle_classes
+from misread.evaluation.logbook import Logbook
+from misread.evaluation.preview import Preview, preview
+from misread.evaluation.report import Report
+from misread.evaluation.report_files import JOURNAL, refuse_earlier_run
+from misread.image import Image, ImageLike
+from misread.norms import Eps, Norm
+from misread.optimization import Search
+from misread.optimization.dispatch import Dispatcher
+from misread.optimization.interrupt import attach, run_sync, task_group, until_interrupted
+from misread.optimization.journal import Journal, fingerprint
+from misread.optimization.search import SearchLike
+from misread.optimization.storage import JournalPlace, Lease, lease_journal
+from misread.settings import Count, Natural, checked, either
+
+
+class Evaluation:
+    """Attacks every image, confirms each success, and reports. docs/evaluation.md describes the arguments.
+
+    Everything that can be checked without a query is checked here.
+    """
+
+    @checked
+    def __init__(
+        self,
+        target: Any,
+        images: Any,
+        labels: Iterable[Any] | str | os.PathLike[str] | Literal[False] | None = None,
+        *,
+        norm: Norm | None = None,
+        eps: Eps | None = None,
+        max_queries: Count = 1000,
+        total_queries: Count | None = None,
+        criterion: CriterionLike | None = None,
+        search: SearchLike | None = None,
+        classes: Iterable[str] | None = None,
+        sample: Count | None = None,
+        mask: ImageLike | None = None,
+        quantize: bool = True,
+        seed: Natural = 0,
+        executor: Executor | None = None,
+        workers: Count | None = None,
+        out: str | os.PathLike[str] | None = None,
+        journal: JournalPlace = None,
+    ) -> None:
+        self.target = as_target(target)
+        self.target.check(quantize)
+        if total_queries is not None and total_queries < max_queries:
+            raise SettingsError(f"total_queries={total_queries} cannot pay for one image at max_queries={max_queries}.")
+        if executor and workers:
+            raise SettingsError("Give either executor or workers, not both.")
+        if (executor or workers) and self.target.is_remote:
+            raise SettingsError(
+                "A URL is driven from one process, so that its rate limit holds. Raise its concurrency."
+            )
+        fooled_means, strategy = Criterion.of(criterion), None if search is None else Search.of(search)
+        norm, eps = _bound(norm, eps, strategy, quantize)
+        self._dataset = read_dataset(images, labels, fooled_means)
+        self._examiner = Examiner(
+            criterion=fooled_means,
+            norm=norm,
+            eps=eps,
+            max_queries=max_queries,
+            first_max_queries=max_queries,
+            seed=seed,
+            quantize=quantize,
+            mask=None if mask is None else Image(mask),
+            search=strategy,
+            classes=settle_classes(self._dataset, classes, self.target.classes, fooled_means),
+        )
+        rng = np.random.default_rng(seed)
+        self._chosen = self._dataset.sample(sample, rng)
+        self._order: list[int] = rng.permutation(self._chosen).tolist()
+        self._total_queries, self._executor, self._workers = total_queries, executor, workers
+        self._out = None if out is None else Path(out).expanduser()
+        self._journal = self._out / JOURNAL if self._out and journal is None else journal
+        self.report: Report | None = None
+        """The report of the latest run, however it ended."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed or skipped in reading the data set."""
+        return self._dataset.notes
+
+    async def run(self, *, resume: bool = False) -> Report:
+        """Run the evaluation. With `resume`, go on from its journal, if it has one."""
+        return await self._execute(resume, None)
+
+    def run_sync(self, *, resume: bool = False, console: bool = False) -> Report:
+        """`run`, or `console`, for code that is not async. It works inside a running event loop too."""
+        return run_sync(self.console if console else self.run, resume=resume)
+
+    async def console(self, *, resume: bool = False) -> Report:
+        """`run`, with a live display that suits the terminal, notebook or pipe."""
+        frame = Frame(title=self.target.name, unit="images", total=len(self._order))
+
+        def show(logbook: Logbook, queries: int) -> None:
+            counts = {
+                status.replace("_", " "): logbook.statuses[status]
+                for status in ("fooled", "not_found", "already_wrong")
+            }
+            frame.advance(len(logbook.findings), queries, logbook.retries, {**counts, "queries": queries})
+            changed()
+
+        with live_view(frame) as changed:
+            report = await self._execute(resume, show)
+            frame.conclusion = str(report)
+        return report
+
+    def preview(self, images: int = 5) -> Preview:
+        """Ask about a few clean images, and estimate what the whole run would take."""
+        items = (self._dataset.items[index] for index in self._order)
+        most = min(len(self._order) * self._examiner.max_queries, self._total_queries or np.inf)
+        return run_sync(
+            preview,
+            target=self.target,
+            examiner=self._examiner,
+            items=items,
+            count=images,
+            queries=int(most),
+            workers=self._workers or 1,
+        )
+
+    async def _execute(self, resume: bool, show: Callable[[Logbook, int], None] | None) -> Report:
+        if self._out and not resume:
+            refuse_earlier_run(self._out)
+        settings = self._settings()
+        with (
+            lease_journal(self._journal, f"evaluation-{settings['images']}", settings, resume) as lease,
+            nullcontext(lease.journal) if lease.journal else Journal(None) as journal,
+        ):
+            logbook = Logbook(journal)
+            examiner = replace(self._examiner, first_max_queries=journal.first("budget", self._examiner.max_queries))
+            campaign = Campaign(self._dataset.items, self._order, examiner, logbook, self._total_queries)
+            try:
+                finished = await until_interrupted(lambda: self._conduct(campaign, logbook, show))
+            except BaseException as error:
+                with suppress(StorageError):  # a full disk must not hide the first error
+                    self._conclude(campaign, logbook, lease, finished=False)
+                attach(error, self.report, "This error's .result is the report so far. To go on, resume the run.")
+                raise
+            return self._conclude(campaign, logbook, lease, bool(finished))
+
+    async def _conduct(self, campaign: Campaign, logbook: Logbook, show: Callable[[Logbook, int], None] | None) -> bool:
+        async def keep_showing(show: Callable[[Logbook, int], None]) -> None:
+            while True:
+                show(logbook, max(logbook.queries, dispatcher.answers))
+                await anyio.sleep(0.1)
+
+        with crews.process_pool(self._workers) if self._workers else nullcontext(self._executor) as executor:
+            async with Dispatcher.open(self.target) as dispatcher, task_group() as group:
+                if show:
+                    group.start_soon(keep_showing, show)
+                crew: crews.Crew = crews.InProcess(dispatcher, logbook.journal)
+                if executor:
+                    crew = crews.Workers(executor, self.target, logbook.journal, len(self._order))
+                await campaign.run(dispatcher, crew)
+                group.cancel_scope.cancel()
+        if show:
+            show(logbook, logbook.queries)
+        return True
+
+    def _conclude(self, campaign: Campaign, logbook: Logbook, lease: Lease, finished: bool) -> Report:
+        lease.at_risk = not finished and any(logbook.journal.count(index) for index in self._order)
+        examiner, items = campaign.examiner, self._dataset.items
+        setup = Setup(
+            model=self.target.name,
+            norm=examiner.norm,
+            eps=examiner.eps,
+            criterion=examiner.criterion.description,
+            max_queries=examiner.max_queries,
+            seed=examiner.seed,
+            labelled=any(item.label is not None for item in items),
+            finished=finished,
+            shape=campaign.shape,
+        )
+        self.report = assembly.assemble(setup, self._dataset, self._chosen, examiner, logbook, self._out)
+        return self.report
+
+    def _settings(self) -> dict[str, Any]:
+        examiner, items = self._examiner, [self._dataset.items[index] for index in self._chosen]
+        return {
+            **self.target.settings,
+            "images": _digest([item.name for item in items]),
+            "labels": _digest([item.label for item in items]),
+            "classes": _digest(examiner.classes),
+            "criterion": examiner.criterion.description,
+            "search": examiner.search and [examiner.search.name, examiner.search.parameters],
+            "mask": examiner.mask and fingerprint(Image(examiner.mask).pixels),
+            **{name: getattr(examiner, name) for name in ("norm", "eps", "seed", "quantize")},
+        }
+
+
+def _bound(norm: Norm | None, eps: float | None, search: Search | None, quantize: bool) -> tuple[Norm, float | None]:
+    if search:
+        norm, eps = either("norm", norm, search.norm), either("eps", eps, search.eps)
+    return norms.bound(norm, eps, quantize), eps
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:12]

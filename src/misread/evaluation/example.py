@@ -1,0 +1,68 @@
+"""The records of a report: how the run was set up, and what became of each image."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import Field, FiniteFloat
+
+from misread.image import Image
+from misread.norms import Norm
+
+Status: TypeAlias = Literal["fooled", "not_found", "already_wrong", "error", "not_tried"]
+
+CHECKPOINTS = 10
+IN_TARGET_CLASS = "It belongs to the target class."
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: str
+    norm: Norm
+    eps: FiniteFloat | None
+    criterion: str
+    max_queries: int
+    seed: int
+    labelled: bool
+    finished: bool
+    shape: tuple[int, ...] | None = None
+    """Of the first image that was examined."""
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    name: str
+    status: Status
+    distance: FiniteFloat | None = None
+    """From the source, for `fooled`; 0 for `already_wrong`."""
+    queries: int = 0
+    retries: int = 0
+    label: str | None = None
+    predicted: str | None = None
+    """The model's answer for the clean image."""
+    fooled_as: str | None = None
+    found_at: int | None = None
+    """The queries that the first success took."""
+    progress: tuple[FiniteFloat | None, ...] = ()
+    """Without `eps`, the distance after each tenth of the budget."""
+    repeats: int = 0
+    """How often the success was asked again, of which it held `repeats_held` times."""
+    repeats_held: int = 0
+    note: str | None = None
+    file: str | None = None
+    """The adversarial image, within the report's folder."""
+    store: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
+
+    @property
+    def adversarial(self) -> Image | None:
+        """The very pixels that fooled the model, read from disk each time."""
+        image: Image | None = self.store.read(self.file) if self.file else None
+        return image
+
+    @property
+    def is_measured(self) -> bool:
+        return self.status not in ("error", "not_tried")
+
+    @property
+    def shows_randomness(self) -> bool:
+        """Only a disagreement leads to more repeats than one."""
+        return self.repeats > 1 or self.repeats_held < self.repeats

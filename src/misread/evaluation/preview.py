@@ -1,0 +1,56 @@
+"""A look at a few clean predictions before a run, and an estimate of its cost."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from misread.errors import ImageError
+from misread.evaluation.dataset import Item
+from misread.evaluation.examiner import Examiner
+from misread.optimization import Target
+from misread.optimization.account import Account
+from misread.optimization.dispatch import Dispatcher
+from misread.text import printable
+
+
+@dataclass(frozen=True)
+class Preview:
+    lines: list[str]
+    queries: int
+    """The most that the run can take."""
+    hours: float
+
+    def __str__(self) -> str:
+        estimate = (
+            f"The run takes at most {self.queries:,} queries: about {self.hours:.2g} hours at the rate just seen."
+        )
+        return "\n".join([*map(printable, self.lines), estimate])
+
+    __repr__ = __str__
+
+
+async def preview(
+    target: Target, examiner: Examiner, items: Iterable[Item], count: int, queries: int, workers: int
+) -> Preview:
+    lines, seconds = [], list[float]()
+    async with Dispatcher.open(target) as dispatcher:
+        for item in items:
+            try:
+                space = examiner.space(item.load())
+            except ImageError as error:
+                lines.append(str(error))
+                continue
+            started = time.perf_counter()
+            clean = await examiner.ask_clean(space, Account(dispatcher, None))
+            seconds.append(time.perf_counter() - started)
+            top = (
+                clean.label
+                if clean.scores is None
+                else ", ".join(f"{label} {score:.3g}" for label, score in clean.top(3))
+            )
+            labels = item.label if isinstance(item.label, list) else [item.label]
+            lines.append(f"{item.name}{'' if item.label is None else f' ({examiner.names(labels)})'}: {top}")
+            if len(seconds) >= count:
+                break
+    each = sorted(seconds or [0.0])[(len(seconds) - 1) // 2] / target.manners.concurrency / workers
+    return Preview(lines, queries, queries * max(each, 1 / (target.manners.rate_limit or float("inf"))) / 3600)
