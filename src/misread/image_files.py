@@ -35,7 +35,8 @@ def samples(picture: PIL.Image.Image) -> NDArray[Any]:
     if picture.width * picture.height > MAX_PIXELS:
         raise ImageError(f"{picture.width} x {picture.height} is past the limit of {MAX_PIXELS:,} pixels.")
     # How the file packs its samples is known only until they are loaded.
-    packing = next((tile[3] for tile in getattr(picture, "tile", ())), None)
+    decoder = next((tile[3] for tile in getattr(picture, "tile", ())), None)
+    packing = decoder[0] if isinstance(decoder, tuple) and decoder else decoder
     picture = PIL.ImageOps.exif_transpose(picture) or picture
     key = picture.info.get("transparency")
     if picture.mode == "F":

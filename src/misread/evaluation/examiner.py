@@ -10,7 +10,7 @@ import pydantic_core
 
 from misread.evaluation.choice import choose_search
 from misread.evaluation.criteria import Criterion, Goal, Tags
-from misread.evaluation.example import CHECKPOINTS, IN_TARGET_CLASS, Example
+from misread.evaluation.example import CHECKPOINTS, IN_TARGET_CLASS, REPEATS, REPEATS_NEEDED, Example, reserve
 from misread.image import Image, ImageLike, Pixels
 from misread.norms import Norm
 from misread.optimization import Search, Trial, stop
@@ -22,7 +22,6 @@ from misread.prediction import Classes, Label, Outputs, Prediction, same_label, 
 from misread.scorers import Scorer
 from misread.space import Space
 
-REPEATS, REPEATS_NEEDED = 10, 8
 RECHECKS = 4
 
 
@@ -64,7 +63,7 @@ class Examiner:
     @property
     def reserve(self) -> int:
         """The queries set aside for confirmation."""
-        return _reserve(self.max_queries)
+        return reserve(self.max_queries)
 
     def space(self, source: Image) -> Space:
         return Space.around(source, quantize=self.quantize, mask=self.mask, norm=self.norm, eps=self.eps)
@@ -162,7 +161,7 @@ class Examiner:
         )
         run, asked_before = Run(plan, account, self.max_queries - self.reserve, f"search {attempt}"), account.asked
         run.on_best = note
-        await run.execute(self.first_max_queries - _reserve(self.first_max_queries), clean)
+        await run.execute(self.first_max_queries - reserve(self.first_max_queries), clean)
         return run.archive.best if run.archive.best and run.archive.best.success else None
 
     async def _confirm(self, pixels: Pixels, goal: Goal, account: Account, in_full: bool) -> list[tuple[bool, str]]:
@@ -183,10 +182,6 @@ class Examiner:
     def _progress(self, milestones: list[tuple[int, float]]) -> tuple[float | None, ...]:
         limits = [self.max_queries * (step + 1) / CHECKPOINTS for step in range(CHECKPOINTS if self.eps is None else 0)]
         return tuple(min((distance for at, distance in milestones if at <= limit), default=None) for limit in limits)
-
-
-def _reserve(max_queries: int) -> int:
-    return min(REPEATS, max_queries // 2)
 
 
 def _as_json(raw: Any) -> Any:

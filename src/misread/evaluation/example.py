@@ -11,7 +11,13 @@ from misread.norms import Norm
 Status: TypeAlias = Literal["fooled", "not_found", "already_wrong", "error", "not_tried"]
 
 CHECKPOINTS = 10
+REPEATS, REPEATS_NEEDED = 10, 8
 IN_TARGET_CLASS = "It belongs to the target class."
+
+
+def reserve(max_queries: int) -> int:
+    """Return how many of an image's queries are set aside to confirm a success."""
+    return min(REPEATS, max_queries // 2)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import statistics
 from typing import TYPE_CHECKING
 
 from misread import norms
+from misread.evaluation.example import reserve
 from misread.norms import Norm
 from misread.text import excerpt
 
@@ -87,7 +88,8 @@ def in_grey_levels(distance: float, norm: Norm, shape: tuple[int, ...] | None) -
 
 def _still_rising(report: "Report") -> bool:
     setup, fooled = report.setup, [example for example in report.examples if example.status == "fooled"]
-    if report.tally.statuses["not_found"] and any((e.found_at or 0) > 0.75 * setup.max_queries for e in fooled):
+    searching = setup.max_queries - reserve(setup.max_queries)
+    if report.tally.statuses["not_found"] and any((e.found_at or 0) > 0.75 * searching for e in fooled):
         return True
     gains = [(e.progress[-3] or float("inf")) / e.distance for e in fooled if len(e.progress) > 2 and e.distance]
     return bool(gains) and statistics.median(gains) > 1.02

@@ -56,7 +56,7 @@ class ArrayTarget(Target):
             replies = replies.detach().cpu()
             replies = replies.double() if replies.is_floating_point() else replies
         if hasattr(replies, "__array__"):
-            replies = np.array(replies)  # a copy, because the model may reuse its buffer
+            replies = np.asarray(replies).copy()  # a copy, because the model may reuse its buffer
             replies = replies[None] if self.input.batch == 0 and replies.shape[:1] != (1,) else replies
         if not isinstance(replies, list | tuple | np.ndarray) or not np.iterable(replies):
             raise ReplyError(f"{self.name} must return one answer for each image, but returned {excerpt(replies)}")

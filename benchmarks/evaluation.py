@@ -1,0 +1,86 @@
+"""An evaluation's share of time in the model, its speed-up from workers, and its growth with the data set.
+
+usage: python benchmarks/evaluation.py PHOTOS      (a folder whose labels.csv has image, label and split)
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import common
+import numpy as np
+import PIL.Image
+from playwright.sync_api import sync_playwright
+
+from misread.airt.target import ONNXTarget
+from misread.evaluation import Evaluation
+
+WEIGHTS = np.random.default_rng(0).normal(size=(16 * 16 * 3, 10))
+
+
+def linear(batch):
+    return (batch.reshape(len(batch), -1) - 0.5) @ WEIGHTS
+
+
+def share_in_model(photos, labels, **bound):
+    target, inside = ONNXTarget(common.onnx_path("mobilenet")), []
+    run_session = target.fn
+
+    def timed(tensor):
+        started = time.perf_counter()
+        scores = run_session(tensor)
+        inside.append(time.perf_counter() - started)
+        return scores
+
+    target.fn, started = timed, time.perf_counter()
+    report = Evaluation(target, photos, labels, **bound).run_sync()
+    seconds = time.perf_counter() - started
+    print(f"{bound}: {sum(inside) / seconds:.0%} in the model, {seconds / report.queries * 1000:.2f} ms a query")
+
+
+def command(*arguments):
+    """Return the seconds and the peak megabytes of `misread evaluate`, from a parent that is small itself."""
+    code = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
+    code += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    started, evaluate = time.perf_counter(), [sys.executable, "-m", "misread", "evaluate", *map(str, arguments)]
+    peak = subprocess.check_output([sys.executable, "-c", code, *evaluate], cwd=Path(__file__).parent)
+    return time.perf_counter() - started, float(peak)
+
+
+def workers(photos, scratch):
+    arguments = [common.onnx_path("mobilenet"), photos, "--labels", photos / "labels.csv", "--sample", 32]
+    one, two = (command(*arguments, "--workers", n, "--out", scratch / f"workers-{n}")[0] for n in (1, 2))
+    print(f"one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as fast")
+
+
+def growth(scratch):
+    rng = np.random.default_rng(0)
+    (images := scratch / "images").mkdir()
+    for count in (1000, 10_000):
+        for index in range(len(os.listdir(images)), count):  # noqa: PTH208
+            PIL.Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save(images / f"{index}.png")
+        out, bound = scratch / f"report-{count}", ["--norm", "linf", "--eps", "16/255", "--max-queries", 40]
+        seconds, peak = command("evaluation:linear", images, *bound, "--out", out)
+        with sync_playwright() as driver:
+            page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+            started = time.perf_counter()
+            page.goto((out / "report.html").as_uri())
+            opening = time.perf_counter() - started
+        size = (out / "report.html").stat().st_size / 1000
+        print(
+            f"{count} images: {seconds:.1f} s, {peak:.0f} MB; the page has {size:.0f} kB, and opens in {opening:.2f} s"
+        )
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]).absolute()
+    pixels, classes = (part[:16] for part in common.photos(folder, "tune"))
+    share_in_model(pixels, classes, norm="linf", eps=2 / 255)
+    share_in_model(pixels, classes, norm="l2")
+    with tempfile.TemporaryDirectory() as temporary:
+        workers(folder, Path(temporary))
+        growth(Path(temporary))

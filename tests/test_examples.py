@@ -1,0 +1,45 @@
+import runpy
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(EXAMPLES / name, run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_script(run):
+    assert "warm -> cold" in run("script.py")
+
+
+def test_rest_classifier(run):
+    assert "three -> nine" in run("rest_classifier.py")
+
+
+def test_cat_on_a_short_budget(run, tmp_path):
+    pytest.importorskip("timm")
+    output = run("cat_to_granny_smith.py", "150")
+    assert "after 150 queries" in output
+    assert (tmp_path / "cat_to_granny_smith.png").exists()
+
+
+def test_notebook(tmp_path):
+    notebook = nbformat.read(EXAMPLES / "notebook.ipynb", 4)
+    nbclient.execute(notebook, cwd=tmp_path)
+    picture, view, report = (cell.outputs[-1].data for cell in notebook.cells if cell.cell_type == "code")
+    assert "image/png" in picture
+    assert view["text/html"].count("<img") == 3
+    assert "Success" in view["text/html"]
+    assert "upper bound" in report["text/html"]
