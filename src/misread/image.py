@@ -164,16 +164,21 @@ def _unit_scale(samples: NDArray[Any]) -> Pixels:
     if samples.dtype in (np.uint8, np.uint16, np.bool_):
         return from_levels(samples, 1 if samples.dtype == np.bool_ else np.iinfo(samples.dtype).max)
     low, high = float(samples.min()), float(samples.max())
-    span = f"The values run from {low:.6g} to {high:.6g}"
     if samples.dtype.kind != "f":
         if low < 0 or high > 255:
-            raise ImageError(f"{span}, but integers must be from 0 to 255, or of type uint16.")
+            raise ImageError(f"The values run from {low:g} to {high:g}, but integers must be from 0 to 255, or uint16.")
         return from_levels(samples)
+    check_range(low, high)
+    return np.ascontiguousarray(samples.clip(0, 1), dtype=np.float32)
+
+
+def check_range(low: float, high: float) -> None:
+    """Refuse floats that are not from 0 to 1, beyond the noise of rounding."""
     if not np.isfinite([low, high]).all():
         raise ImageError("The image holds NaN or infinity.")
     if low < -_ROUNDING_SLACK or high > 1 + _ROUNDING_SLACK:
-        raise ImageError(f"{span}, but floats must be from 0 to 1. {_likely_cause(low, high)}")
-    return np.ascontiguousarray(samples.clip(0, 1), dtype=np.float32)
+        cause = _likely_cause(low, high)
+        raise ImageError(f"The values run from {low:.6g} to {high:.6g}, but floats must be from 0 to 1. {cause}")
 
 
 def _likely_cause(low: float, high: float) -> str:

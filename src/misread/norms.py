@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 
 from misread.errors import SettingsError
 from misread.image import LEVEL, Pixels
-from misread.settings import Positive
+from misread.settings import NonNegative, Positive
 
 
 def lower_case(name: Any) -> Any:
@@ -27,6 +27,8 @@ def _from_fraction(eps: Any) -> Any:
 
 Norm: TypeAlias = Annotated[Literal["l2", "linf", "l1", "l0"], BeforeValidator(lower_case)]
 Eps: TypeAlias = Annotated[Positive, BeforeValidator(_from_fraction)]
+Radius: TypeAlias = Annotated[NonNegative, BeforeValidator(_from_fraction)]
+"""An `eps` that may be 0, as at the start of a sweep."""
 
 NAMES = {"l2": "L2", "linf": "L-infinity", "l1": "L1", "l0": "L0"}
 

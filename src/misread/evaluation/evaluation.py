@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -13,6 +13,7 @@ import anyio
 import numpy as np
 
 from misread import norms
+from misread.airt.search.guide import load_surrogates
 from misread.airt.target import as_target
 from misread.display import live_view
 from misread.display.frame import Frame
@@ -57,6 +58,7 @@ class Evaluation:
         total_queries: Count | None = None,
         criterion: CriterionLike | None = None,
         search: SearchLike | None = None,
+        surrogates: Sequence[Any] = (),
         classes: Iterable[str] | None = None,
         sample: Count | None = None,
         mask: ImageLike | None = None,
@@ -71,6 +73,8 @@ class Evaluation:
         self.target.check(quantize)
         if total_queries is not None and total_queries < max_queries:
             raise SettingsError(f"total_queries={total_queries} cannot pay for one image at max_queries={max_queries}.")
+        if search is not None and len(surrogates):
+            raise SettingsError("Surrogates guide the default search. Give either search or surrogates.")
         if executor and workers:
             raise SettingsError("Give either executor or workers, not both.")
         if (executor or workers) and self.target.is_remote:
@@ -90,6 +94,7 @@ class Evaluation:
             quantize=quantize,
             mask=None if mask is None else Image(mask),
             search=strategy,
+            surrogates=load_surrogates(surrogates),
             classes=settle_classes(self._dataset, classes, self.target.classes, fooled_means),
         )
         rng = np.random.default_rng(seed)
@@ -210,6 +215,7 @@ class Evaluation:
             "classes": _digest(examiner.classes),
             "criterion": examiner.criterion.description,
             "search": examiner.search and [examiner.search.name, examiner.search.parameters],
+            "surrogates": [surrogate.name for surrogate in examiner.surrogates],
             "mask": examiner.mask and fingerprint(Image(examiner.mask).pixels),
             **{name: getattr(examiner, name) for name in ("norm", "eps", "seed", "quantize")},
         }

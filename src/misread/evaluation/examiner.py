@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pydantic_core
 
-from misread.evaluation.choice import choose_search
-from misread.evaluation.criteria import Criterion, Goal, Tags
+from misread.airt.search import patch_search
+from misread.evaluation.criteria import Criterion, Goal, Ranking, Tags
 from misread.evaluation.example import CHECKPOINTS, IN_TARGET_CLASS, REPEATS, REPEATS_NEEDED, Example, reserve
 from misread.image import Image, ImageLike, Pixels
 from misread.norms import Norm
@@ -18,7 +18,7 @@ from misread.optimization.account import Account
 from misread.optimization.journal import fingerprint
 from misread.optimization.objectives import Objectives
 from misread.optimization.run import Plan, Run
-from misread.prediction import Classes, Label, Outputs, Prediction, same_label, sums_to_one
+from misread.prediction import Classes, Label, Outputs, Prediction, label_key, same_label, sums_to_one
 from misread.scorers import Scorer
 from misread.space import Space
 
@@ -56,6 +56,7 @@ class Examiner:
     mask: ImageLike | None
     search: Search | None
     classes: Classes | None
+    surrogates: Sequence[Any] = ()
     outputs: Outputs | None = None
     model_is_random: bool = False
     searches_again: bool = True
@@ -154,7 +155,7 @@ class Examiner:
 
         objectives, met = Objectives({"margin": reading(goal.margin)}), reading(goal.met)
         objectives.criterion = lambda query, _: met.score(query) > 0
-        search = self.search or choose_search(self.norm, clean.scores is not None)
+        search = self.search or patch_search(surrogates=self.surrogates, surrogate_target=self._surrogate_target(goal))
         until = stop.StopCondition() if self.eps is None else stop.success()
         plan = Plan(
             search, space, objectives, until, (self.seed, case.index, attempt), case.starts, RECHECKS * bool(attempt)
@@ -163,6 +164,19 @@ class Examiner:
         run.on_best = note
         await run.execute(self.first_max_queries - reserve(self.first_max_queries), clean)
         return run.archive.best if run.archive.best and run.archive.best.success else None
+
+    def _surrogate_target(self, goal: Goal) -> int | None:
+        """Return the target's index among the surrogates' classes, if they all know it by one."""
+        if not (isinstance(goal, Ranking) and goal.wanted):
+            return None
+        label, indices = goal.labels[0], set()
+        for surrogate in self.surrogates:
+            try:
+                name = self.names([label]).partition(",")[0]
+                indices.add(surrogate.classes.find(name) if surrogate.classes else int(label_key(label, self.classes)))
+            except ValueError:
+                return None
+        return indices.pop() if len(indices) == 1 else None
 
     async def _confirm(self, pixels: Pixels, goal: Goal, account: Account, in_full: bool) -> list[tuple[bool, str]]:
         """Ask again, alone: once, or `REPEATS` times where there is any sign of a random model."""

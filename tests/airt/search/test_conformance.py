@@ -14,6 +14,7 @@ from misread.scorers import confidence, label_is, margin
 from tests.support.models import Linear, grey_noise, norm_of, through_png
 
 SEARCHES = {
+    "patch": search.patch_search,
     "simba": search.simba_search,
     "simba-dct": functools.partial(search.simba_search, basis="dct"),
     "hop_skip_jump": search.hop_skip_jump_search,

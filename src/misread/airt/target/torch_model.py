@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -57,6 +57,10 @@ class TorchClassifier(nn.Module):
         scores: Tensor = output[0] if isinstance(output, tuple) else output
         return scores
 
+    def in_best_layout(self, images: Tensor) -> Tensor:
+        """Convolutions prefer channels-last memory, but that breaks the `view` calls of many handwritten models."""
+        return images.contiguous(memory_format=torch.channels_last if _is_timm(self.model) else torch.contiguous_format)
+
     def _fit(self, x: Tensor) -> Tensor:
         """The differentiable form of `ModelInput.fit`."""
         if geometry := self.input.geometry(*x.shape[-2:]):
@@ -88,11 +92,9 @@ class TorchTarget(ArrayTarget):
         return {**super().settings, **self.classifier.input.settings, "weights": fingerprint(np.array([0, *checksums]))}
 
     def _predict(self, batch: Any) -> Tensor:
-        # Permuted like this, the batch is channels-last in memory. Convolutions prefer that, but it breaks the
-        # `view` calls of many handwritten models.
         images = torch.from_numpy(batch).to(self.classifier.mean.device).permute(0, 3, 1, 2)
         with evaluating(self.classifier), torch.no_grad():
-            scores: Tensor = self.classifier(images if _is_timm(self.classifier.model) else images.contiguous())
+            scores: Tensor = self.classifier(self.classifier.in_best_layout(images))
         return scores
 
 
@@ -107,6 +109,14 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for part in in_training:
             part.training = True
+
+
+@contextmanager
+def attacking(model: Any) -> Iterator[None]:
+    """Eval mode and working gradients, whatever the caller had. Both are put back afterwards."""
+    in_eval = evaluating(model) if isinstance(model, nn.Module) else nullcontext()
+    with in_eval, torch.inference_mode(False), torch.enable_grad():
+        yield
 
 
 def _download(name: str) -> tuple[nn.Module, Any]:

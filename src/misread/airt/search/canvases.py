@@ -1,0 +1,256 @@
+"""For each norm: a pattern that can be drawn at any strength, and the local edits that may improve it."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from misread import norms
+from misread.airt.search import noise, textures
+from misread.airt.search.textures import SMALL_SIDE, Palette, Spotlight, Texture, Window
+from misread.image import LEVEL, Pixels, duplicate
+from misread.optimization import Context
+
+LARGEST_SIDE, SMALLEST_SIDE, HALF_LIFE = 58 / 224, 12 / 224, 75
+L2_EDITS = (0.3, 0.3, 0.2, 0.2)
+"""The odds of repainting a window, scaling it, and blending in a texture or smooth colour."""
+GAIN, BLEND, CENTRE_WEIGHT = 1.5, 0.7, 0.8
+L0_SHARE = 0.25
+
+
+class Canvas(Protocol):
+    """`fill`, `edit` and `extend` change the pattern at once. `keep` or `undo` must follow."""
+
+    strongest: float
+    usual: float
+    """A strength at which about half of all photos are fooled by the best of a few textures."""
+
+    def render(self, strength: float) -> Pixels:
+        """Return the source plus the pattern, at about this distance."""
+
+    def fill(self, pattern: Pixels | None = None) -> None:
+        """Replace the whole pattern: with the given change, or with a fresh texture."""
+
+    def edit(self, age: int, guide: Pixels | None = None) -> float:
+        """Change one part, toward the guide if there is one, and return the edit's size: 1 is typical."""
+
+    def extend(self, factor: float) -> bool:
+        """Repeat the last edit, times `factor`, if it is of a kind that can be."""
+
+    def keep(self) -> None: ...
+
+    def undo(self) -> None: ...
+
+
+class _Dense:
+    def __init__(self, context: Context) -> None:
+        self._context, self._rng = context, context.rng
+        self._palette, self._spotlight = Palette(context), Spotlight(context)
+        self._pattern = np.zeros_like(context.source)
+        self._window: Window | None = None
+        self._before = self._pattern
+        self._texture: Texture | None = None
+
+    def _open(self, age: int, widening: float = 1.0) -> float:
+        """Choose the window of an edit, and return its size. Windows shrink as the pattern matures."""
+        whole = self._spotlight.side
+        share = (SMALLEST_SIDE + LARGEST_SIDE / math.sqrt(1 + age / HALF_LIFE)) * widening * self._rng.lognormal(0, 0.4)
+        self._window, self._texture = self._spotlight.draw(share * whole), None
+        self._before = self._pattern[self._window].copy()
+        return max(share, 1 / whole) * 224 / 40
+
+    def _paint(self, shape: tuple[int, ...]) -> Pixels:
+        self._texture = self._palette.fresh() if self._window is None else self._palette.draw()
+        return self._texture.paint(shape, self._rng)
+
+    def _replace(self, values: Pixels) -> None:
+        if self._window is None:
+            self._pattern = values if self._context.mask is None else values * self._context.mask
+        else:
+            self._pattern[self._window] = (
+                values if self._context.mask is None else values * self._context.mask[self._window]
+            )
+
+    def keep(self) -> None:
+        if self._texture:
+            self._palette.reward(self._texture)
+        if self._window:
+            self._spotlight.reward(self._window)
+
+    def undo(self) -> None:
+        self._replace(self._before)
+
+
+class LinfCanvas(_Dense):
+    """The pattern is a change that is clipped to the strength. Painted values are 1 or -1."""
+
+    strongest, usual = 1.0, 8 * LEVEL
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._dither = noise.dither(context.rng, context.source.shape, context.grid)
+        self._is_signs, self._is_small = True, self._spotlight.side <= SMALL_SIDE
+
+    def render(self, strength: float) -> Pixels:
+        """Between two levels, the dither puts a share of the values on each."""
+        levels = strength / LEVEL
+        whole = not self._context.grid or abs(levels - round(levels)) < 1e-6
+        reach = np.float32(strength - 1.2e-7) if whole else np.maximum(self._dither + np.float32(strength), 0)
+        pixels = self._pattern * reach if self._is_signs else np.minimum(np.maximum(self._pattern, -reach), reach)
+        pixels += self._context.source
+        return pixels
+
+    def fill(self, pattern: Pixels | None = None) -> None:
+        self._window, self._texture, self._before = None, None, self._pattern
+        if pattern is not None:
+            self._is_signs &= bool(np.isin(pattern, (-1, 0, 1)).all())
+        self._replace(self._paint(self._pattern.shape) if pattern is None else pattern)
+
+    def edit(self, age: int, guide: Pixels | None = None) -> float:
+        size, before = self._open(age, 1.0 if guide is None else 1.3), self._before
+        if guide is not None:
+            values = guide[self._window]
+            signs = np.where(np.abs(values) > 0.3 * np.abs(values).mean(), np.sign(values), before)
+        elif self._is_small and self._rng.random() < 0.5:
+            signs = -np.sign(before)
+            signs[..., : self._rng.integers(before.shape[-1])] *= self._rng.choice([-1, 1])
+        else:
+            signs = self._paint(before.shape)
+        self._replace(-signs if np.array_equal(signs, before) else signs)
+        return size
+
+    def extend(self, factor: float) -> bool:
+        return False
+
+
+class L2Canvas(_Dense):
+    """The pattern is a direction. Its squared length is kept up to date window by window."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.strongest = math.sqrt(context.source.size)
+        self.usual = 6.5 * LEVEL * self.strongest
+        down, across = (np.exp(-CENTRE_WEIGHT * np.linspace(-1, 1, side) ** 2) for side in context.source.shape[:2])
+        self._weight = np.outer(down, across).astype(np.float32)[..., None]
+        self._energy, self._step = 0.0, self._pattern
+        self._keeps_energy = self._extends = False
+
+    def render(self, strength: float) -> Pixels:
+        pixels = self._pattern * np.float32(strength / math.sqrt(self._energy if self._energy > 1e-20 else 1))
+        pixels += self._context.source
+        return pixels
+
+    def fill(self, pattern: Pixels | None = None) -> None:
+        self._window, self._texture, self._before = None, None, self._pattern
+        if pattern is None:
+            pattern = self._paint(self._pattern.shape)
+            pattern *= self._weight.repeat(pattern.shape[-1], axis=-1)
+        self._replace(pattern)
+
+    def edit(self, age: int, guide: Pixels | None = None) -> float:
+        kind = 2 if guide is not None else textures.choose(self._rng, L2_EDITS)
+        size, before = self._open(age, 1.3 if kind else 1.0), self._before
+        # A window that has faded to nothing can come back.
+        length = max(norms.length(before, "l2"), 0.1 * math.sqrt(self._energy * before.size / self._pattern.size))
+        self._keeps_energy = kind != 1
+        if kind == 0:
+            self._step = self._paint(before.shape) * np.float32(length / math.sqrt(before.size)) - before
+        elif kind == 1:
+            self._step = before * np.float32(GAIN ** (1 if self._rng.random() < 0.5 else -1) - 1)
+        else:
+            if guide is not None:
+                blend = guide[self._window] * textures.bump(before.shape)
+            elif kind == 2:
+                blend = self._paint(before.shape) * textures.bump(before.shape)
+            else:
+                blend = textures.smooth_noise(self._rng, before.shape, self._pattern.shape, textures.GREEN_MAGENTA)
+            self._step = blend * np.float32(BLEND * length / (norms.length(blend, "l2") or 1))
+        self._extends = kind != 0
+        self._take_step(length)
+        return size
+
+    def extend(self, factor: float) -> bool:
+        if self._window is None or not self._extends:
+            return False
+        self._before, self._texture = self._pattern[self._window].copy(), None
+        self._step = self._step * np.float32(factor)
+        self._take_step(norms.length(self._before, "l2"))
+        return True
+
+    def _take_step(self, length: float) -> None:
+        values = self._before + self._step
+        if self._keeps_energy:
+            values *= np.float32(length / (norms.length(values, "l2") or 1))
+        self._replace(values)
+
+    def _replace(self, values: Pixels) -> None:
+        part = self._window or (slice(None), slice(None))
+        self._energy = 0.0 if self._window is None else self._energy - norms.length(self._pattern[part], "l2") ** 2
+        super()._replace(values)
+        self._energy += norms.length(self._pattern[part], "l2") ** 2
+
+
+class L0Canvas:
+    """The pattern is an order of pixels, each with a corner of the colour cube. The strength is how many are used.
+
+    As in Sparse-RS (Croce et al., 2022), an edit swaps a falling share of them. New pixels take the colour furthest
+    from the source more often than not, and lie near the centre, or near pixels that paid.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._rng, self._spotlight = context, context.rng, Spotlight(context)
+        self._flat = context.source.reshape(-1, context.source.shape[-1])
+        self._free = np.arange(len(self._flat)) if context.mask is None else np.flatnonzero(context.mask.any(axis=-1))
+        self.strongest, self.usual = float(len(self._free)), max(len(self._free) / 250, 2)
+        self._places, self._colours = self._before = self._free, self._flat[self._free]
+        self._used, self._windows = 1, list[Window]()
+
+    def render(self, strength: float) -> Pixels:
+        self._used = min(max(round(strength), 1), len(self._places))
+        pixels = duplicate(self._flat)
+        pixels[self._places[: self._used][::-1]] = self._colours[: self._used][::-1]
+        return pixels.reshape(self._context.source.shape)
+
+    def fill(self, pattern: Pixels | None = None) -> None:
+        self._before, self._windows = (self._places, self._colours), []
+        if pattern is None:
+            height, width = self._context.source.shape[:2]
+            rows, columns = np.divmod(self._free, width)
+            outward = (rows / height - 0.5) ** 2 + (columns / width - 0.5) ** 2
+            self._places = self._free[np.argsort(self._rng.exponential(size=len(self._free)) * np.exp(12 * outward))]
+            self._colours = self._new_colours(self._places)
+        else:
+            change = pattern.reshape(self._flat.shape)
+            self._places = self._free[np.argsort(-np.abs(change[self._free]).sum(axis=1))]
+            self._colours = (self._flat + change)[self._places]
+
+    def edit(self, age: int, guide: Pixels | None = None) -> float:
+        used, width = self._used, self._context.source.shape[1]
+        share = L0_SHARE / math.sqrt(1 + age / 25) * self._rng.lognormal(0, 0.5)
+        count = min(max(round(share * used), 1), used, 64)
+        self._before, self._windows = (self._places, self._colours), [self._spotlight.draw(1) for _ in range(count)]
+        places = np.array([rows.start * width + columns.start for rows, columns in self._windows])
+        colours = self._new_colours(places)
+        if guide is not None:
+            colours = (guide.reshape(self._flat.shape)[places] > 0).astype(np.float32)
+        # The older a pixel, the likelier it is to go. The first that are unused move up when others leave.
+        leaving = np.argsort(self._rng.exponential(size=used) / np.arange(1, used + 1))[:count]
+        self._places = np.concatenate([places, np.delete(self._places, leaving)])
+        self._colours = np.concatenate([colours, np.delete(self._colours, leaving, axis=0)])
+        return 6 * math.sqrt(count / used)
+
+    def _new_colours(self, places: np.ndarray) -> Pixels:
+        furthest = self._flat[places] < 0.5
+        changed = self._rng.random(furthest.shape) < (0.25 if furthest.shape[1] > 1 else 0.1)
+        colours: Pixels = (furthest ^ changed).astype(np.float32)
+        return colours
+
+    def extend(self, factor: float) -> bool:
+        return False
+
+    def keep(self) -> None:
+        for window in self._windows:
+            self._spotlight.reward(window)
+
+    def undo(self) -> None:
+        self._places, self._colours = self._before
