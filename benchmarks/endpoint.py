@@ -1,6 +1,6 @@
 """The rate against a slow endpoint, the cost of an HTTP query beside a bare loop, and the cost of the journal.
 
-usage: python benchmarks/endpoint.py
+usage: python -m benchmarks.endpoint
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """An evaluation's share of time in the model, its speed-up from workers, and its growth with the data set.
 
-usage: python benchmarks/evaluation.py PHOTOS      (a folder whose labels.csv has image, label and split)
+usage: python -m benchmarks.evaluation PHOTOS      (a folder whose labels.csv has image, label and split)
 """
 
 import os
@@ -11,11 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import common
 import numpy as np
 import PIL.Image
 from playwright.sync_api import sync_playwright
 
+from benchmarks import common
 from misread.airt.target import ONNXTarget
 from misread.evaluation import Evaluation
 
@@ -47,7 +47,7 @@ def command(*arguments):
     code = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
     code += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss / 1024)"
     started, evaluate = time.perf_counter(), [sys.executable, "-m", "misread", "evaluate", *map(str, arguments)]
-    peak = subprocess.check_output([sys.executable, "-c", code, *evaluate], cwd=Path(__file__).parent)
+    peak = subprocess.check_output([sys.executable, "-c", code, *evaluate], cwd=Path(__file__).parents[1])
     return time.perf_counter() - started, float(peak)
 
 
@@ -64,7 +64,7 @@ def growth(scratch):
         for index in range(len(os.listdir(images)), count):  # noqa: PTH208
             PIL.Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save(images / f"{index}.png")
         out, bound = scratch / f"report-{count}", ["--norm", "linf", "--eps", "16/255", "--max-queries", 40]
-        seconds, peak = command("evaluation:linear", images, *bound, "--out", out)
+        seconds, peak = command("benchmarks.evaluation:linear", images, *bound, "--out", out)
         with sync_playwright() as driver:
             page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
             started = time.perf_counter()

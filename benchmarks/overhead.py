@@ -1,6 +1,6 @@
 """Time and memory per query at 224 x 224 with a model that costs nothing, beside Foolbox and ART.
 
-usage: python benchmarks/overhead.py
+usage: python -m benchmarks.overhead
 """
 
 import resource

@@ -32,7 +32,7 @@ def min_norm(
     norm: Norm = "l2",
     *,
     target: Any = None,
-    steps: Count = 40,
+    steps: Count = 30,
     quantize: bool | None = None,
     seed: Natural = 0,
     **options: Unpack[Options],
@@ -45,7 +45,7 @@ def min_norm(
     return attack_each(lambda problem: find_closest(problem, steps, seed), model, x, y, **settings)
 
 
-def find_closest(problem: Problem, steps: int = 40, seed: int = 0) -> Tensor:
+def find_closest(problem: Problem, steps: int = 30, seed: int = 0) -> Tensor:
     result, standing = problem.region.source.clone(), problem.standing
     if not len(standing):
         return result

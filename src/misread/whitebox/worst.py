@@ -5,6 +5,7 @@ each rival class, and steps that start large. From Adaptive Auto Attack (Liu et 
 steps where they may pay: each round goes only to the images that stand, and to the rivals that came closest.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple, Unpack
 
@@ -17,11 +18,12 @@ from misread.whitebox.batches import Data, Options, attack_each
 from misread.whitebox.fallback import search_blindly
 from misread.whitebox.model import Module
 from misread.whitebox.problem import Best, Problem, cosine
+from misread.whitebox.soft_relu import SoftReLU
 from misread.whitebox.textbook import Ball, required
 
 MOST_RIVALS = 9
 BLACK_BOX_QUERIES = 1000
-MOMENTUM = 0.3
+MOMENTUM, SOFTEST = 0.3, 0.4
 NOISE_FACTOR = 2.0
 
 
@@ -30,16 +32,18 @@ class _Round(NamedTuple):
     """A rival goes on only if the margin that it lacks is at most this many times what it has gained."""
     rivals: int
     starts: int
+    """Random ones. With none, the round starts at the source."""
     steps: int
 
 
 ROUNDS = (
-    _Round(math.inf, MOST_RIVALS, 1, 3),
-    _Round(3.0, 3, 1, 12),
-    _Round(0.5, 2, 2, 16),
-    _Round(0.2, 2, 4, 24),
-    _Round(0.08, 2, 8, 32),
-    _Round(0.03, 1, 24, 48),
+    _Round(math.inf, MOST_RIVALS, 0, 3),
+    _Round(2.0, 2, 0, 10),
+    _Round(math.inf, 1, 1, 12),
+    _Round(0.4, 2, 1, 16),
+    _Round(0.25, 2, 2, 24),
+    _Round(0.08, 2, 6, 32),
+    _Round(0.02, 1, 16, 48),
 )
 
 
@@ -84,6 +88,7 @@ class WorstCase:
         self._reached = self._first.clone()
         # Several starts share a pass, as long as that is no more than the caller's batch or is small anyway.
         self._width = max(len(problem), 2**18 // problem.region.source.shape[1])
+        self._spare = min(2**16 // problem.region.source.shape[1], 64)
 
     @property
     def images(self) -> Tensor:
@@ -96,43 +101,50 @@ class WorstCase:
     def by_gradients(self, effort: int = 1) -> None:
         rows = self._standing.nonzero()[:, 0]
         self._climb(rows, torch.zeros_like(rows), 4, from_source=True)
-        for number, (shortfall, rivals, starts, steps) in enumerate(ROUNDS):
+        for shortfall, rivals, starts, steps in ROUNDS:
             lack = -self._reached / (self._reached - self._first).clamp(min=1e-30)
-            nearest = lack.topk(min(rivals, lack.shape[1]), 1, largest=False)
-            hopeful = (nearest.values <= shortfall) & self._standing[:, None]
-            rows, places = hopeful.nonzero()[:, 0], nearest.indices[hopeful]
-            starts *= effort if starts > 1 else 1
-            for row, place in zip(
-                rows.repeat(starts).split(self._width), places.repeat(starts).split(self._width), strict=True
-            ):
+            hopeful = (lack.amin(1) <= shortfall) & self._standing
+            # While few small images are left, more rivals cost no more time.
+            spare = min(self._spare // max(int(hopeful.sum()), 1), lack.shape[1]) if starts else 0
+            nearest = lack.topk(min(max(rivals, spare), lack.shape[1]), 1, largest=False)
+            chosen = hopeful[:, None] & ((nearest.values <= shortfall) | (spare > rivals))
+            rows, places = (
+                each.repeat(max(starts * effort, 1)) for each in (chosen.nonzero()[:, 0], nearest.indices[chosen])
+            )
+            for row, place in zip(rows.split(self._width), places.split(self._width), strict=True):
                 still = self._standing[row]
-                self._climb(row[still], place[still], steps, from_source=number < 2)
+                self._climb(row[still], place[still], steps, from_source=not starts)
 
     def _climb(self, rows: Tensor, places: Tensor, steps: int, from_source: bool) -> None:
+        """A random start first follows the soft gradient, and then the true one."""
         if not len(rows):
             return
-        problem, rival = self._problem.take(rows), self._rivals[rows, places][:, None]
-        best = Best(problem.region.source, self._best.values[rows])
-        reached, heading = self._first[rows, places][:, None], torch.zeros_like(best.images)
+        problem, rivals = self._problem.take(rows), self._rivals[rows]
+        loss = functools.partial(problem.margin, rival=rivals.gather(1, places[:, None]))
+        best, reached = Best(problem.region.source, self._best.values[rows]), self._reached[rows]
+        heading, done = torch.zeros_like(best.images), 0
 
         def watch(images: Tensor, logits: Tensor) -> None:
-            nonlocal reached
             best.offer(images, problem.lead(logits))
-            reached = torch.maximum(reached, problem.margin(logits, rival))
+            torch.maximum(reached, problem.aim.margins(logits).gather(1, rivals), out=reached)
 
-        def move(step: int, change: Tensor, images: Tensor, logits: Tensor, gradient: Tensor) -> Tensor:
-            nonlocal heading
+        def move(_: int, change: Tensor, images: Tensor, logits: Tensor, gradient: Tensor) -> Tensor:
+            nonlocal heading, done
             watch(images, logits)
-            heading = MOMENTUM * heading + gradient
-            return change + 2 * self._eps * cosine(step, steps) ** 2 * problem.steepest(change, heading)
+            heading, done = MOMENTUM * heading + gradient, done + 1
+            return change + 2 * self._eps * cosine(done - 1, steps) ** 2 * problem.steepest(change, heading)
 
-        start = torch.zeros_like(best.images) if from_source else problem.random_change(self._generator)
-        last = problem.snap(problem.ascend(start, steps, lambda logits: problem.margin(logits, rival), move))
+        change = torch.zeros_like(best.images)
+        if not from_source:
+            widths = SOFTEST * 0.05 ** torch.empty_like(best.values).uniform_(generator=self._generator)
+            with SoftReLU(widths):
+                change = problem.ascend(problem.random_change(self._generator), steps // 3, loss, move)
+        last = problem.snap(problem.ascend(change, steps - done, loss, move))
         watch(last, problem.model.logits(last))
         if problem.model.bfloat16:
             best.values = problem.lead(problem.model.logits(best.images))
         self._best.merge(rows, best.images, best.values)
-        self._reached.view(-1).scatter_reduce_(0, rows * self._reached.shape[1] + places, reached[:, 0], "amax")
+        self._reached.scatter_reduce_(0, rows[:, None].expand_as(reached), reached, "amax")
 
     def without_gradients(self, effort: int = 1) -> None:
         """Gradients are of no use for an image if following them did little better than noise does."""

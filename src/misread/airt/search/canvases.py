@@ -16,6 +16,7 @@ L2_EDITS = (0.3, 0.3, 0.2, 0.2)
 """The odds of repainting a window, scaling it, and blending in a texture or smooth colour."""
 GAIN, BLEND, CENTRE_WEIGHT = 1.5, 0.7, 0.8
 L0_SHARE = 0.25
+TINY = 256
 
 
 class Canvas(Protocol):
@@ -90,6 +91,7 @@ class LinfCanvas(_Dense):
         super().__init__(context)
         self._dither = noise.dither(context.rng, context.source.shape, context.grid)
         self._is_signs, self._is_small = True, self._spotlight.side <= SMALL_SIDE
+        self._turns: list[list[int]] = []
 
     def render(self, strength: float) -> Pixels:
         """Between two levels, the dither puts a share of the values on each."""
@@ -107,6 +109,8 @@ class LinfCanvas(_Dense):
         self._replace(self._paint(self._pattern.shape) if pattern is None else pattern)
 
     def edit(self, age: int, guide: Pixels | None = None) -> float:
+        if guide is None and self._pattern.size <= TINY:
+            return self._flip_next()
         size, before = self._open(age, 1.0 if guide is None else 1.3), self._before
         if guide is not None:
             values = guide[self._window]
@@ -118,6 +122,17 @@ class LinfCanvas(_Dense):
             signs = self._paint(before.shape)
         self._replace(-signs if np.array_equal(signs, before) else signs)
         return size
+
+    def _flip_next(self) -> float:
+        """With so few values, each can have a query of its own, in turn."""
+        if not self._turns:
+            mask = np.ones(self._pattern.shape, bool) if self._context.mask is None else self._context.mask
+            self._turns = self._rng.permutation(np.argwhere(mask)).tolist()
+        row, column, channel = self._turns.pop()
+        self._window, self._texture = (slice(row, row + 1), slice(column, column + 1)), None
+        self._before = self._pattern[self._window].copy()
+        self._pattern[row, column, channel] = -1 if self._before[0, 0, channel] > 0 else 1
+        return 0.5
 
     def extend(self, factor: float) -> bool:
         return False

@@ -6,7 +6,7 @@ network's nonlinear response, which small probes cannot. The windows follow Squa
 2020), and the acceptance by labels follows Sign Flip (Chen et al., 2020).
 
 Once its queries are enough to measure a fair part of the gradient, as on small images, it hands over to `drift`.
-Under L1 it is HopSkipJump.
+On the very smallest, where each value can have a query of its own, it tries that first. Under L1 it is HopSkipJump.
 """
 
 import itertools
@@ -14,10 +14,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from misread.airt.search.canvases import Canvas, L0Canvas, L2Canvas, LinfCanvas
+from misread.airt.search.canvases import TINY, Canvas, L0Canvas, L2Canvas, LinfCanvas
 from misread.airt.search.drift import drift
 from misread.airt.search.guide import Guide, load_surrogates
 from misread.airt.search.hop_skip_jump import START_QUERIES, walk_boundary
+from misread.airt.search.simba import simba_search
 from misread.airt.search.steps import widen
 from misread.airt.search.ties import Ties
 from misread.image import ImageLike, Pixels
@@ -30,8 +31,10 @@ GROWTH, BARGAIN = 1.15, 0.85
 DESCENT = {"l2": (0.014, 0.65), "linf": (0.02, 0.0), "l0": (0.02, 0.3)}
 """With labels: how much lower an edit of typical size must fool, and the power of the age by which that falls."""
 RELIEF = 0.0025
-FOLLOW_UP, SCORE_CUT, START_HANDOVER = 1.0, 0.025, 200
-VALUES_FOR_EACH_QUERY, FEWEST_QUERIES = 20, 80
+FOLLOW_UP, SCORE_CUT = 1.0, 0.04
+VALUES_FOR_EACH_QUERY, FEWEST_QUERIES = 20, 40
+RESTART_AFTER = 5
+"""Under a bound, the queries for each value after which a search that has scores starts afresh."""
 
 _CANVASES: dict[str, Callable[[Context], Canvas]] = {"l2": L2Canvas, "linf": LinfCanvas, "l0": L0Canvas}
 
@@ -56,7 +59,10 @@ def patch_search(
 
     def steps(context: Context) -> Steps[None]:
         if context.norm != "l1":
-            yield from _Patches(context, Guide(context, models, surrogate_target) if models else None).run()
+            guide = Guide(context, models, surrogate_target) if models else None
+            for attempt in itertools.count():
+                if not (yield from _Patches(context, guide).run(is_first=not attempt)):
+                    break
         elif (point := (yield from widen(context, context.source, START_QUERIES))) is not None:
             yield from walk_boundary(context, point, itertools.count(1))
 
@@ -78,13 +84,26 @@ class _Patches:
         """Makes up for what clipping takes from an L2 distance, and rounding adds."""
         self._closest = math.inf
 
-    def run(self) -> Steps[None]:
-        if not ((yield from self._open_at_bound()) or (yield from self._open_on_boundary())):
-            return
-        yield from self._by_scores()
-        yield from self._by_labels()
-        if self._closest > self._weakest:
-            yield from drift(self._context, self._context.change(self._canvas.render(self._strength)), self._age)
+    def run(self, is_first: bool) -> Steps[bool]:
+        """Returns whether another attempt may do better: this one climbed to a peak, and another class may be nearer."""
+        context, steps = self._context, None
+        if (yield from self._open_at_bound()):
+            steps = max(RESTART_AFTER * context.source.size, 100)
+            if is_first and context.norm == "l2" and context.source.size <= TINY:
+                yield from simba_search(max_iterations=3 * context.source.size)(context)
+        elif not (yield from self._open_on_boundary()):
+            return False
+        if context.norm == "linf" and context.source.size <= TINY and not self._ties.say_little:
+            self._handover, steps = steps or context.budget, steps and 0
+        while True:
+            yield from self._by_scores()
+            yield from self._by_labels()
+            if self._closest <= self._weakest:
+                return False
+            change = context.change(self._canvas.render(self._strength))
+            if (yield from drift(context, change, self._age, self._closest, steps)):
+                return True
+            self._handover *= 2
 
     @property
     def _goes_on(self) -> bool:
@@ -97,13 +116,18 @@ class _Patches:
         is_trimmed = self._context.norm == "l2" and strength == self._bound
         replies = yield self._canvas.render(strength * self._trim if is_trimmed else strength)[None]
         self._age += 1
-        self._ties.note(replies.goal[0])
+        if not self._has_dropped_out(replies):
+            self._ties.note(replies.goal[0])
         if replies.success[0]:
             self._closest = min(self._closest, replies.distance[0])
         if is_trimmed:
             ratio = 0.997 * strength / max(replies.distance[0], strength / 2)
             self._trim = min(self._trim * ratio ** (0.5 if ratio < 0.997 else 0.1), 4.0)
         return replies
+
+    def _has_dropped_out(self, replies: Replies) -> bool:
+        """Whether the label that matters has left the top k. That says nothing of the scores while it is listed."""
+        return bool(replies.goal[0] == self._context.clean.goal[0] < self._now.goal[0] and not replies.success[0])
 
     def _settle(self, paid: bool, replies: Replies, strength: float) -> None:
         if paid:
@@ -170,8 +194,6 @@ class _Patches:
         self._canvas.fill(context.change(point))
         self._strength, self._ties = context.distance(context.snap(point)), Ties()
         yield from self._bargain()
-        if context.norm == "l2" and not self._guide:
-            self._handover = min(self._handover, START_HANDOVER)
         return True
 
     def _edit(self) -> tuple[float, bool]:
@@ -186,7 +208,7 @@ class _Patches:
                 yield from self._adjust_strength()
                 size, guided = self._edit()
             replies = yield from self._ask(self._strength)
-            gain = replies.score[0] - self._now.score[0]
+            gain = 0.0 if self._has_dropped_out(replies) else replies.score[0] - self._now.score[0]
             self._settle(gain > 0, replies, self._strength)
             if self._guide and not extended:
                 self._guide.note(guided, max(gain, 0) / (typical or math.inf))
@@ -200,8 +222,8 @@ class _Patches:
         while self._now.success[0] and self._strength > (self._bound or self._weakest) and cut > SCORE_CUT / 4:
             lower = max(self._floor(self._strength * (1 - cut)), self._bound or self._weakest)
             replies = yield from self._ask(lower)
-            if replies.goal[0] == self._context.clean.goal[0] and not replies.success[0]:
-                cut /= 4  # the label has left the top k
+            if self._has_dropped_out(replies):
+                cut /= 4
             else:
                 self._now, self._strength, cut = replies, lower, min(2 * cut, 0.3)
         if self._bound is None and self._closest == math.inf and self._age % 25 == 0:

@@ -12,7 +12,7 @@ from misread.errors import SettingsError
 from misread.image import Pixels
 from misread.text import excerpt
 
-SHIFT, NOISE, BLUR, RIVAL = 2, 0.015, 0.6, 0.5
+SHIFT, NOISE, BLUR, RIVAL = 2, 0.015, 0.8, 0.5
 
 
 class Surrogate:
