@@ -103,9 +103,7 @@ def targeted():
     for access in ("labels", "top-5"):
         ours = run(f"targeted-{access}", contestants.misread, "l2", 2500, access=access, **rules)
         level = next((q for q in range(50, 2501, 50) if distance(ours, q, 10) <= theirs), "more")
-        print(
-            f"targeted, {access}: {distance(ours, 2500):.1f} after 2500; ART {theirs:.1f} after 5000, matched at {level}"
-        )
+        print(f"targeted, {access}: {distance(ours, 2500):.1f} after 2500; ART {theirs:.1f} after 5000, met at {level}")
 
 
 def sparse():

@@ -133,7 +133,7 @@ def carlini_wagner():
         for label, attack in attacks.items():
             distance, _, seconds, result = closest(model, x, y, "l2", attack)
             print(
-                f"{name}, {label}: L2 {distance:.4f} in {seconds:.2f} s; {survive_png(model, result, y)} of 20 survive PNG"
+                f"{name}, {label}: L2 {distance:.4f} in {seconds:.2f} s; {survive_png(model, result, y)}/20 after PNG"
             )
 
 

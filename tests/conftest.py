@@ -1,3 +1,4 @@
+import importlib.util
 import os
 from pathlib import Path
 
@@ -12,6 +13,8 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+collect_ignore = [] if importlib.util.find_spec("torch") else ["whitebox"]
 
 
 @pytest.fixture(autouse=True)

@@ -43,3 +43,11 @@ def test_notebook(tmp_path):
     assert view["text/html"].count("<img") == 3
     assert "Success" in view["text/html"]
     assert "upper bound" in report["text/html"]
+
+
+def test_hardening(run, tmp_path):
+    pytest.importorskip("torch")
+    _, standard, patched, hardened, comparison = run("harden_digits.py").split("--- ")
+    assert ["not sane" in report for report in (standard, patched, hardened)] == [False, True, False]
+    assert int(comparison.split(" images newly hold")[0].split()[-1]) > 100
+    assert (tmp_path / "hardening.png").exists()

@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import anyio
 import numpy as np
@@ -59,6 +59,7 @@ class Evaluation:
         criterion: CriterionLike | None = None,
         search: SearchLike | None = None,
         surrogates: Sequence[Any] = (),
+        gradients: bool = False,
         classes: Iterable[str] | None = None,
         sample: Count | None = None,
         mask: ImageLike | None = None,
@@ -75,6 +76,10 @@ class Evaluation:
             raise SettingsError(f"total_queries={total_queries} cannot pay for one image at max_queries={max_queries}.")
         if search is not None and len(surrogates):
             raise SettingsError("Surrogates guide the default search. Give either search or surrogates.")
+        if gradients and not hasattr(self.target, "classifier"):
+            raise SettingsError(f"Gradients need a torch module, timm:NAME or hf:NAME, not {self.target!r}.")
+        if gradients and (search or len(surrogates) or executor or workers):
+            raise SettingsError("With gradients there is no use for a search, surrogates, workers or an executor.")
         if executor and workers:
             raise SettingsError("Give either executor or workers, not both.")
         if (executor or workers) and self.target.is_remote:
@@ -94,6 +99,7 @@ class Evaluation:
             quantize=quantize,
             mask=None if mask is None else Image(mask),
             search=strategy,
+            gradients=gradients,
             surrogates=load_surrogates(surrogates),
             classes=settle_classes(self._dataset, classes, self.target.classes, fooled_means),
         )
@@ -180,14 +186,20 @@ class Evaluation:
             async with Dispatcher.open(self.target) as dispatcher, task_group() as group:
                 if show:
                     group.start_soon(keep_showing, show)
-                crew: crews.Crew = crews.InProcess(dispatcher, logbook.journal)
-                if executor:
-                    crew = crews.Workers(executor, self.target, logbook.journal, len(self._order))
-                await campaign.run(dispatcher, crew)
+                await campaign.run(dispatcher, self._crew(dispatcher, logbook.journal, executor))
                 group.cancel_scope.cancel()
         if show:
             show(logbook, logbook.queries)
         return True
+
+    def _crew(self, dispatcher: Dispatcher, journal: Journal, executor: Executor | None) -> crews.Crew:
+        if self._examiner.gradients:
+            from misread.evaluation.gradients import ByGradients
+
+            return ByGradients(dispatcher, journal, cast(Any, self.target))
+        if executor:
+            return crews.Workers(executor, self.target, journal, len(self._order))
+        return crews.InProcess(dispatcher, journal)
 
     def _conclude(self, campaign: Campaign, logbook: Logbook, lease: Lease, finished: bool) -> Report:
         lease.at_risk = not finished and any(logbook.journal.count(index) for index in self._order)
@@ -201,6 +213,7 @@ class Evaluation:
             seed=examiner.seed,
             labelled=any(item.label is not None for item in items),
             finished=finished,
+            gradients=examiner.gradients,
             shape=campaign.shape,
         )
         self.report = assembly.assemble(setup, self._dataset, self._chosen, examiner, logbook, self._out)
@@ -217,7 +230,7 @@ class Evaluation:
             "search": examiner.search and [examiner.search.name, examiner.search.parameters],
             "surrogates": [surrogate.name for surrogate in examiner.surrogates],
             "mask": examiner.mask and fingerprint(Image(examiner.mask).pixels),
-            **{name: getattr(examiner, name) for name in ("norm", "eps", "seed", "quantize")},
+            **{name: getattr(examiner, name) for name in ("norm", "eps", "seed", "quantize", "gradients")},
         }
 
 

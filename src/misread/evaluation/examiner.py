@@ -1,5 +1,6 @@
 """One image's examination: the clean answer, the search, and the confirmation of what it found."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from misread.evaluation.criteria import Criterion, Goal, Ranking, Tags
 from misread.evaluation.example import CHECKPOINTS, IN_TARGET_CLASS, REPEATS, REPEATS_NEEDED, Example, reserve
 from misread.image import Image, ImageLike, Pixels
 from misread.norms import Norm
-from misread.optimization import Search, Trial, stop
+from misread.optimization import Context, Search, Steps, Trial, stop
 from misread.optimization.account import Account
 from misread.optimization.journal import fingerprint
 from misread.optimization.objectives import Objectives
@@ -32,6 +33,8 @@ class Case:
     label: Any
     source: Image
     starts: Sequence[Pixels] = ()
+    lead: Pixels | None = None
+    """What the gradients found, if they are used and found anything."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Examiner:
     search: Search | None
     classes: Classes | None
     surrogates: Sequence[Any] = ()
+    gradients: bool = False
     outputs: Outputs | None = None
     model_is_random: bool = False
     searches_again: bool = True
@@ -94,7 +98,7 @@ class Examiner:
     async def examine(self, case: Case, account: Account) -> Finding:
         space = self.space(case.source)
         clean = await self.ask_clean(space, account)
-        label = clean.key if case.label is None and not self.criterion.has_tags else case.label
+        label = self.label_of(case, clean)
         goal = self.criterion.goal(label, clean)
         labels = goal.tags if isinstance(goal, Tags) else label if isinstance(label, list) else [label]
         example = Example(case.name, "not_found", label=self.names(labels), predicted=self._answer(goal, clean))
@@ -107,6 +111,9 @@ class Examiner:
             example, pixels = await self._attack(case, example, space, goal, clean, account)
         example = replace(example, queries=account.spent, retries=account.retries)
         return Finding(example, pixels, len(clean.positions(labels)) == len(labels), looks_multi_label(clean))
+
+    def label_of(self, case: Case, clean: Prediction) -> Any:
+        return clean.key if case.label is None and not self.criterion.has_tags else case.label
 
     def names(self, labels: Sequence[Label]) -> str:
         return " | ".join(self.classes[self.classes.find(label)] if self.classes else str(label) for label in labels)
@@ -156,6 +163,8 @@ class Examiner:
         objectives, met = Objectives({"margin": reading(goal.margin)}), reading(goal.met)
         objectives.criterion = lambda query, _: met.score(query) > 0
         search = self.search or patch_search(surrogates=self.surrogates, surrogate_target=self._surrogate_target(goal))
+        if self.gradients:
+            search = Search.of(functools.partial(_follow_lead, case.lead))
         until = stop.StopCondition() if self.eps is None else stop.success()
         plan = Plan(
             search, space, objectives, until, (self.seed, case.index, attempt), case.starts, RECHECKS * bool(attempt)
@@ -194,8 +203,18 @@ class Examiner:
         return [verdict for verdict in first + more if verdict]
 
     def _progress(self, milestones: list[tuple[int, float]]) -> tuple[float | None, ...]:
-        limits = [self.max_queries * (step + 1) / CHECKPOINTS for step in range(CHECKPOINTS if self.eps is None else 0)]
+        limits = [self.max_queries * (step + 1) / CHECKPOINTS for step in range(CHECKPOINTS * (self.eps is None))]
         return tuple(min((distance for at, distance in milestones if at <= limit), default=None) for limit in limits)
+
+
+def _follow_lead(lead: Pixels | None, context: Context) -> Steps[None]:
+    """The target resizes with Pillow and the gradients with torch, so a close success may need a little more."""
+    if lead is not None:
+        for factor in (1, 1.03, 1.1, 1.25, 1.5, 2):
+            candidate = context.project(context.source + np.float32(factor) * (lead - context.source), context.eps)
+            if (yield candidate[None]).success[0]:
+                return
+        yield from patch_search()(context)
 
 
 def _as_json(raw: Any) -> Any:

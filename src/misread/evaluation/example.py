@@ -30,6 +30,7 @@ class Setup:
     seed: int
     labelled: bool
     finished: bool
+    gradients: bool = False
     shape: tuple[int, ...] | None = None
     """Of the first image that was examined."""
 

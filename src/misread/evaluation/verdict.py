@@ -43,7 +43,9 @@ def findings(report: "Report") -> list[str]:
         f"(95% confidence interval {tally.interval[0]:.1%} to {tally.interval[1]:.1%}, on {tally.measured:,} images). "
         "It is an upper bound: a stronger attack, or a larger budget, can only lower it."
     )
-    lines.append(f"Fooled means {excerpt(setup.criterion)}.")
+    lines.append(
+        f"Fooled means {excerpt(setup.criterion)}." + " The attack used the model's gradients." * setup.gradients
+    )
     if not setup.labelled:
         lines.append("There were no labels, so these figures are agreement with the model's own clean answers.")
     if len(classes := report.classes) > 1:

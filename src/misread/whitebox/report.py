@@ -66,14 +66,14 @@ class RobustnessReport(Mapping[str, Any]):
             ]
         )
 
-    def plot(self, **others: "RobustnessReport") -> "Figure":
+    def plot(self, name: str = "this model", /, **others: "RobustnessReport") -> "Figure":
         """Return a figure of accuracy against `eps`, with any other reports beside this one, by name."""
         from matplotlib.figure import Figure
 
         figure = Figure((6, 3.6), layout="constrained")
         axes, grid = figure.subplots(), torch.linspace(0, 3 * self.eps, 301)
-        for name, report in {"this model": self, **others}.items():
-            axes.plot(grid, (report.distances[:, None] > grid * (1 + 1e-5)).float().mean(0), label=name)
+        for label, report in {name: self, **others}.items():
+            axes.plot(grid, (report.distances[:, None] > grid * (1 + 1e-5)).float().mean(0), label=label)
         axes.axvline(self.eps, color="grey", linestyle=":")
         axes.set(
             xlabel=f"eps ({norms.NAMES[self.norm]})", ylabel="Accuracy, at most", xlim=(0, 3 * self.eps), ylim=(0, 1)

@@ -24,7 +24,7 @@ from misread.whitebox.textbook import Ball, required
 MOST_RIVALS = 9
 BLACK_BOX_QUERIES = 1000
 MOMENTUM, SOFTEST = 0.3, 0.4
-NOISE_FACTOR = 2.0
+NOISE_FACTOR = 3.0
 
 
 class _Round(NamedTuple):
@@ -86,6 +86,8 @@ class WorstCase:
         self._rivals = problem.rivals(MOST_RIVALS)
         self._first = problem.aim.margins(problem.clean).gather(1, self._rivals)
         self._reached = self._first.clone()
+        self._gained = torch.zeros_like(self._first[:, 0])
+        """By gradients alone, without the luck of a random start."""
         # Several starts share a pass, as long as that is no more than the caller's batch or is small anyway.
         self._width = max(len(problem), 2**18 // problem.region.source.shape[1])
         self._spare = min(2**16 // problem.region.source.shape[1], 64)
@@ -114,6 +116,8 @@ class WorstCase:
             for row, place in zip(rows.split(self._width), places.split(self._width), strict=True):
                 still = self._standing[row]
                 self._climb(row[still], place[still], steps, from_source=not starts)
+            if not starts:
+                self._gained = (self._reached - self._first).mean(1)
 
     def _climb(self, rows: Tensor, places: Tensor, steps: int, from_source: bool) -> None:
         """A random start first follows the soft gradient, and then the true one."""
@@ -156,7 +160,7 @@ class WorstCase:
         logits = [problem.model.logits(problem.snap(problem.project(sign * noise))) for sign in (1, -1)]
         moved = [problem.aim.margins(each).gather(1, self._rivals[rows]) - self._first[rows] for each in logits]
         by_noise = torch.stack(moved).abs().mean((0, 2))
-        by_gradient = (self._reached - self._first)[rows].mean(1)
+        by_gradient = self._gained[rows]
         self._search_blindly(rows[by_gradient <= NOISE_FACTOR * by_noise], effort * BLACK_BOX_QUERIES)
 
     def cross_check(self, most: int, queries: int) -> int:

@@ -85,7 +85,7 @@ class _Patches:
         self._closest = math.inf
 
     def run(self, is_first: bool) -> Steps[bool]:
-        """Returns whether another attempt may do better: this one climbed to a peak, and another class may be nearer."""
+        """Returns whether another attempt may do better: this one reached a peak, but another class may be nearer."""
         context, steps = self._context, None
         if (yield from self._open_at_bound()):
             steps = max(RESTART_AFTER * context.source.size, 100)
