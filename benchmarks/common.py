@@ -1,6 +1,9 @@
 """The models and photos that the benchmarks share."""
 
 import csv
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -62,3 +65,12 @@ def photos(folder, split):
     ]
     pixels = np.stack([np.asarray(PIL.Image.open(Path(folder) / row["image"]).convert("RGB")) for row in rows])
     return pixels / np.float32(255), np.array([int(row["label"]) for row in rows])
+
+
+def command(*arguments):
+    """Return the seconds and the peak megabytes of `misread evaluate`, from a parent that is small itself."""
+    code = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
+    code += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    started, evaluate = time.perf_counter(), [sys.executable, "-m", "misread", "evaluate", *map(str, arguments)]
+    peak = subprocess.check_output([sys.executable, "-c", code, *evaluate], cwd=Path(__file__).parents[1])
+    return time.perf_counter() - started, float(peak)

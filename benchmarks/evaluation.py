@@ -5,7 +5,6 @@ usage: python -m benchmarks.evaluation PHOTOS      (a folder whose labels.csv ha
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -42,18 +41,9 @@ def share_in_model(photos, labels, **bound):
     print(f"{bound}: {sum(inside) / seconds:.0%} in the model, {seconds / report.queries * 1000:.2f} ms a query")
 
 
-def command(*arguments):
-    """Return the seconds and the peak megabytes of `misread evaluate`, from a parent that is small itself."""
-    code = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
-    code += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss / 1024)"
-    started, evaluate = time.perf_counter(), [sys.executable, "-m", "misread", "evaluate", *map(str, arguments)]
-    peak = subprocess.check_output([sys.executable, "-c", code, *evaluate], cwd=Path(__file__).parents[1])
-    return time.perf_counter() - started, float(peak)
-
-
 def workers(photos, scratch):
     arguments = [common.onnx_path("mobilenet"), photos, "--labels", photos / "labels.csv", "--sample", 32]
-    one, two = (command(*arguments, "--workers", n, "--out", scratch / f"workers-{n}")[0] for n in (1, 2))
+    one, two = (common.command(*arguments, "--workers", n, "--out", scratch / f"workers-{n}")[0] for n in (1, 2))
     print(f"one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as fast")
 
 
@@ -64,7 +54,7 @@ def growth(scratch):
         for index in range(len(os.listdir(images)), count):  # noqa: PTH208
             PIL.Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save(images / f"{index}.png")
         out, bound = scratch / f"report-{count}", ["--norm", "linf", "--eps", "16/255", "--max-queries", 40]
-        seconds, peak = command("benchmarks.evaluation:linear", images, *bound, "--out", out)
+        seconds, peak = common.command("benchmarks.evaluation:linear", images, *bound, "--out", out)
         with sync_playwright() as driver:
             page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
             started = time.perf_counter()

@@ -61,6 +61,7 @@ def worst_case():
         ("standard", "l2", 0.5, None),
         ("convolutional", "linf", 0.1, 150),
     ]
+    totals = np.zeros((2, 3))
     for name, norm, eps, count in settings:
         model, (x, y) = getattr(sorter, name)(), digits(count)
 
@@ -71,12 +72,19 @@ def worst_case():
         def ours(model, x=x, y=y, eps=eps, norm=norm):
             return whitebox.worst_case(model, x, y, eps, norm)
 
-        (_, theirs, a, slow), (_, mine, b, fast) = measure(model, peer), measure(model, ours)
-        print(
-            f"{name} {norm} {eps}: survivors {(mine == y).sum()} against {(theirs == y).sum()}; forward passes "
-            f"{b.forwards:,}, {a.forwards / b.forwards:.0f} times fewer; {fast:.2f} s, {slow / fast:.0f} times sooner",
-            flush=True,
-        )
+        runs = (measure(model, attack) for attack in (ours, peer))
+        figures = np.array([[(labels == y).sum(), counted.forwards, seconds] for _, labels, counted, seconds in runs])
+        totals += figures * (name != "convolutional")
+        show(f"{name} {norm} {eps}", *figures)
+    show("all but the convolutional", *totals)
+
+
+def show(title, ours, peer):
+    print(
+        f"{title}: survivors {ours[0]:.0f} against {peer[0]:.0f}; forward passes {ours[1]:,.0f}, "
+        f"{peer[1] / ours[1]:.0f} times fewer; {ours[2]:.2f} s, {peer[2] / ours[2]:.0f} times sooner",
+        flush=True,
+    )
 
 
 def closest(model, x, y, norm, attack):

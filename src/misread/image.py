@@ -20,6 +20,7 @@ Pixels: TypeAlias = NDArray[np.float32]
 
 LEVEL = 1 / 255
 
+_STRIP_VALUES = 160_000
 _ROUNDING_SLACK = 1e-4
 _LOSSLESS_SUFFIXES = (".png", ".bmp", ".tif", ".tiff")
 
@@ -100,10 +101,22 @@ def duplicate(pixels: Pixels) -> Pixels:
     return pixels * np.float32(1)
 
 
+def strips(pixels: NDArray[Any]) -> list[slice]:
+    """Split a large image into bands of rows. Work on these stays in cache, and needs no copy of the whole."""
+    rows = max(_STRIP_VALUES * len(pixels) // pixels.size, 1)
+    return [slice(first, first + rows) for first in range(0, len(pixels), rows)]
+
+
 def to_levels(pixels: Pixels) -> NDArray[np.uint8]:
-    scaled = pixels * np.float32(255)
-    levels: NDArray[np.uint8] = np.rint(scaled, out=scaled).astype(np.uint8)
+    levels = np.empty(pixels.shape, np.uint8)
+    for strip in strips(pixels):
+        scaled = pixels[strip] * np.float32(255)
+        levels[strip] = np.rint(scaled, out=scaled)
     return levels
+
+
+def is_on_grid(pixels: Pixels) -> bool:
+    return all(np.array_equal(from_levels(to_levels(pixels[strip])), pixels[strip]) for strip in strips(pixels))
 
 
 def from_levels(levels: NDArray[Any], largest: int = 255) -> Pixels:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from misread import norms
 from misread.errors import SettingsError
-from misread.image import LEVEL, Image, ImageLike, Pixels, from_levels, to_levels
+from misread.image import LEVEL, Image, ImageLike, Pixels, from_levels, is_on_grid, strips, to_levels
 from misread.norms import Norm
 
 
@@ -33,28 +33,30 @@ class Space:
         norm: Norm | None = None,
         eps: float | None = None,
     ) -> Self:
-        pixels = Image.wrap(from_levels(to_levels(source.pixels))).pixels if quantize else source.pixels
+        rounds = quantize and not is_on_grid(source.pixels)
+        pixels = Image.wrap(from_levels(to_levels(source.pixels))).pixels if rounds else source.pixels
         allowed = None if mask is None else read_mask(mask, source.shape)
         return cls(pixels, LEVEL if quantize else 0.0, allowed, norms.bound(norm, eps, quantize), eps)
 
     def snap(self, pixels: Pixels, out: Pixels | None = None) -> Pixels:
         """Return a candidate as it would be sent: clipped, masked and rounded."""
         out = np.empty_like(self.source) if out is None else out
-        pixels.clip(0, 1, out=out)
-        if self.grid:
-            out *= np.float32(255)
-            np.rint(out, out=out)
-            out /= np.float32(255)
-        if self.mask is not None:
-            np.copyto(out, self.source, where=~self.mask)
+        for strip in strips(self.source):
+            part = pixels[strip].clip(0, 1, out=out[strip])
+            if self.grid:
+                part *= np.float32(255)
+                np.rint(part, out=part)
+                part /= np.float32(255)
+            if self.mask is not None:
+                np.copyto(part, self.source[strip], where=~self.mask[strip])
         return out
 
     def distance(self, sent: Pixels) -> float:
         """Return how far snapped pixels are from the source."""
-        distance = norms.length(sent - self.source, self.norm)
-        if self.grid and self.norm == "linf" and math.isfinite(distance):
-            return round(distance * 255) / 255
-        return distance
+        parts = [norms.length(sent[strip] - self.source[strip], self.norm) for strip in strips(self.source)]
+        if self.norm != "linf" or math.isnan(sum(parts)):
+            return math.hypot(*parts) if self.norm == "l2" else sum(parts)
+        return round(max(parts) * 255) / 255 if self.grid else max(parts)
 
     def allows(self, distance: float) -> bool:
         return self.eps is None or distance <= self.eps + 1e-12

@@ -15,6 +15,8 @@ from misread.optimization import AttackResult, Event, Target, stop
 from misread.optimization.events import Listener
 from misread.optimization.interrupt import run_sync, task_group
 from misread.optimization.journal import fingerprint
+from misread.optimization.jury import Views
+from misread.optimization.lifting import at_size
 from misread.optimization.objectives import Directions, Objectives
 from misread.optimization.run import Plan
 from misread.optimization.search import Search, SearchLike
@@ -25,6 +27,7 @@ from misread.scorers import Scorer, ScorerLike
 from misread.settings import Count, Natural, checked, either
 from misread.space import Space
 from misread.text import excerpt
+from misread.transforms import Transform, Transforms
 
 
 class Attack:
@@ -52,12 +55,15 @@ class Attack:
         norm: Norm | None = None,
         eps: Eps | None = None,
         mask: ImageLike | None = None,
+        transforms: Transforms | None = None,
+        search_size: Count | None = None,
         quantize: bool = True,
         journal: JournalPlace = None,
     ) -> None:
         target = as_target(target)
         target.check(quantize)
         search = Search.of(search_strategy)
+        search = at_size(search, search_size) if search_size else search
         goals = Objectives(_named(objectives), directions, constraints)
         space = Space.around(
             _source(source, search, goals),
@@ -72,7 +78,8 @@ class Attack:
 
         self.name = name or f"{search.name}-{fingerprint(space.source)}"
         self.target, self.max_trials, self.concurrency = target, max_trials, concurrency
-        self._plan = Plan(search, space, goals, condition, seed, _starts(search, space))
+        views = None if transforms is None else Views(Transform.of(transforms))
+        self._plan = Plan(search, space, goals, condition, seed, _starts(search, space), views)
         self._settings = {**target.settings, **self._plan.settings, "criterion": criterion}
         self._journal = journal
         self._session: Session | None = None

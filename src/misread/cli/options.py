@@ -6,16 +6,19 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from misread.airt.target.loading import import_object
 from misread.errors import SettingsError
 from misread.evaluation import criteria
 from misread.evaluation.labels_file import read_lines, read_text
 from misread.text import excerpt
+from misread.transforms import JPEG, Crop, RandomView, Resize, Transform, zoom
 
 
 def numbers(flag: str, text: str | None) -> Any:
@@ -75,6 +78,25 @@ def _thresholds(given: Sequence[str]) -> Any:
     if "" in each and len(given) > 1:
         raise SettingsError("Give --threshold once as a number, or for each tag as TAG=NUMBER.")
     return each.get("", each)
+
+
+def transforms(given: Sequence[str] | None) -> list[Transform] | None:
+    makers: dict[str, Callable[..., Transform]] = {
+        "view": RandomView,
+        "zoom": lambda size=(0.9, 1.4): zoom(*np.broadcast_to(size, 2)),
+        "resize": Resize,
+        "crop": Crop,
+        "jpeg": JPEG,
+    }
+    made = []
+    for name, _, value in (text.strip().lower().partition("=") for text in given or ()):
+        try:
+            made.append(makers[name](*[numbers(name, value.replace(":", ","))] if value else ()))
+        except (KeyError, TypeError):
+            raise SettingsError(
+                f"{excerpt(name)}: write view, zoom=0.9:1.4, resize=256, crop=224 or jpeg=75."
+            ) from None
+    return made or None
 
 
 def keys(

@@ -5,5 +5,6 @@ from misread.evaluation.comparison import Comparison
 from misread.evaluation.evaluation import Evaluation
 from misread.evaluation.example import Example
 from misread.evaluation.report import Report
+from misread.evaluation.viewing import Survival, plot_survival, survival
 
-__all__ = ["Comparison", "Evaluation", "Example", "Report", "criteria"]
+__all__ = ["Comparison", "Evaluation", "Example", "Report", "Survival", "criteria", "plot_survival", "survival"]

@@ -30,13 +30,16 @@ from misread.evaluation.report import Report
 from misread.evaluation.report_files import JOURNAL, refuse_earlier_run
 from misread.image import Image, ImageLike
 from misread.norms import Eps, Norm
-from misread.optimization import Search
+from misread.optimization import Search, Target
 from misread.optimization.dispatch import Dispatcher
 from misread.optimization.interrupt import attach, run_sync, task_group, until_interrupted
 from misread.optimization.journal import Journal, fingerprint
 from misread.optimization.search import SearchLike
 from misread.optimization.storage import JournalPlace, Lease, lease_journal
 from misread.settings import Count, Natural, checked, either
+from misread.transforms import Transform, Transforms
+
+LARGEST_SEARCH_SIZE = 384
 
 
 class Evaluation:
@@ -63,6 +66,10 @@ class Evaluation:
         classes: Iterable[str] | None = None,
         sample: Count | None = None,
         mask: ImageLike | None = None,
+        transforms: Transforms | None = None,
+        search_size: Count | None = None,
+        survival: Transforms | None = None,
+        survival_views: Count = 20,
         quantize: bool = True,
         seed: Natural = 0,
         executor: Executor | None = None,
@@ -78,8 +85,10 @@ class Evaluation:
             raise SettingsError("Surrogates guide the default search. Give either search or surrogates.")
         if gradients and not hasattr(self.target, "classifier"):
             raise SettingsError(f"Gradients need a torch module, timm:NAME or hf:NAME, not {self.target!r}.")
-        if gradients and (search or len(surrogates) or executor or workers):
-            raise SettingsError("With gradients there is no use for a search, surrogates, workers or an executor.")
+        if gradients and (search or len(surrogates) or transforms or executor or workers):
+            raise SettingsError("With gradients there is no use for a search, surrogates, transforms or workers.")
+        if survival is not None and 2 * survival_views > max_queries:
+            raise SettingsError(f"survival_views={survival_views} would take over half of max_queries={max_queries}.")
         if executor and workers:
             raise SettingsError("Give either executor or workers, not both.")
         if (executor or workers) and self.target.is_remote:
@@ -100,6 +109,10 @@ class Evaluation:
             mask=None if mask is None else Image(mask),
             search=strategy,
             gradients=gradients,
+            transform=None if transforms is None else Transform.of(transforms),
+            search_size=search_size or _default_search_size(self.target, norm),
+            survival=None if survival is None else Transform.of(survival),
+            survival_views=0 if survival is None else survival_views,
             surrogates=load_surrogates(surrogates),
             classes=settle_classes(self._dataset, classes, self.target.classes, fooled_means),
         )
@@ -208,7 +221,8 @@ class Evaluation:
             model=self.target.name,
             norm=examiner.norm,
             eps=examiner.eps,
-            criterion=examiner.criterion.description,
+            criterion=examiner.description,
+            survival=None if examiner.survival is None else repr(examiner.survival),
             max_queries=examiner.max_queries,
             seed=examiner.seed,
             labelled=any(item.label is not None for item in items),
@@ -226,11 +240,15 @@ class Evaluation:
             "images": _digest([item.name for item in items]),
             "labels": _digest([item.label for item in items]),
             "classes": _digest(examiner.classes),
-            "criterion": examiner.criterion.description,
+            "criterion": examiner.description,
+            "survival": [repr(examiner.survival), examiner.survival_views],
             "search": examiner.search and [examiner.search.name, examiner.search.parameters],
             "surrogates": [surrogate.name for surrogate in examiner.surrogates],
             "mask": examiner.mask and fingerprint(Image(examiner.mask).pixels),
-            **{name: getattr(examiner, name) for name in ("norm", "eps", "seed", "quantize", "gradients")},
+            **{
+                name: getattr(examiner, name)
+                for name in ("norm", "eps", "seed", "quantize", "gradients", "search_size")
+            },
         }
 
 
@@ -238,6 +256,14 @@ def _bound(norm: Norm | None, eps: float | None, search: Search | None, quantize
     if search:
         norm, eps = either("norm", norm, search.norm), either("eps", eps, search.eps)
     return norms.bound(norm, eps, quantize), eps
+
+
+def _default_search_size(target: Target, norm: Norm) -> int | None:
+    """Detail that is finer than the model's input is lost on the way there. Most models take 224 to 384 pixels."""
+    stated = getattr(getattr(target, "protocol", target), "input", None)
+    if norm in ("l0", "l1"):
+        return None
+    return max(stated.short_side or 0, *stated.size) if stated and stated.size else LARGEST_SEARCH_SIZE
 
 
 def _digest(value: object) -> str:

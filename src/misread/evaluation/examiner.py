@@ -12,16 +12,20 @@ import pydantic_core
 from misread.airt.search import patch_search
 from misread.evaluation.criteria import Criterion, Goal, Ranking, Tags
 from misread.evaluation.example import CHECKPOINTS, IN_TARGET_CLASS, REPEATS, REPEATS_NEEDED, Example, reserve
+from misread.evaluation.viewing import fresh_views, in_batches
 from misread.image import Image, ImageLike, Pixels
 from misread.norms import Norm
 from misread.optimization import Context, Search, Steps, Trial, stop
 from misread.optimization.account import Account
 from misread.optimization.journal import fingerprint
+from misread.optimization.jury import Views
+from misread.optimization.lifting import at_size
 from misread.optimization.objectives import Objectives
 from misread.optimization.run import Plan, Run
 from misread.prediction import Classes, Label, Outputs, Prediction, label_key, same_label, sums_to_one
 from misread.scorers import Scorer
 from misread.space import Space
+from misread.transforms import Transform
 
 RECHECKS = 4
 
@@ -61,14 +65,22 @@ class Examiner:
     classes: Classes | None
     surrogates: Sequence[Any] = ()
     gradients: bool = False
+    transform: Transform | None = None
+    search_size: int | None = None
+    survival: Transform | None = None
+    survival_views: int = 0
     outputs: Outputs | None = None
     model_is_random: bool = False
     searches_again: bool = True
 
     @property
     def reserve(self) -> int:
-        """The queries set aside for confirmation."""
-        return reserve(self.max_queries)
+        """The queries set aside to confirm a success, and to measure its survival."""
+        return reserve(self.max_queries) + self.survival_views
+
+    @property
+    def description(self) -> str:
+        return self.criterion.description + (f", over views of {self.transform}" if self.transform else "")
 
     def space(self, source: Image) -> Space:
         return Space.around(source, quantize=self.quantize, mask=self.mask, norm=self.norm, eps=self.eps)
@@ -109,6 +121,10 @@ class Examiner:
             example = replace(example, status="already_wrong", distance=0.0)
         else:
             example, pixels = await self._attack(case, example, space, goal, clean, account)
+        if pixels is not None and self.survival:
+            example = replace(
+                example, views=self.survival_views, views_held=await self._survive(pixels, case, goal, account)
+            )
         example = replace(example, queries=account.spent, retries=account.retries)
         return Finding(example, pixels, len(clean.positions(labels)) == len(labels), looks_multi_label(clean))
 
@@ -155,7 +171,7 @@ class Examiner:
     ) -> Trial | None:
         def note(trial: Trial) -> None:
             if trial.success:
-                milestones.append((asked_before + trial.index, trial.distance))
+                milestones.append((account.asked, trial.distance))
 
         def reading(evaluate: Any) -> Scorer:
             return Scorer(lambda output: evaluate(self.read(output)), "criterion")
@@ -163,13 +179,13 @@ class Examiner:
         objectives, met = Objectives({"margin": reading(goal.margin)}), reading(goal.met)
         objectives.criterion = lambda query, _: met.score(query) > 0
         search = self.search or patch_search(surrogates=self.surrogates, surrogate_target=self._surrogate_target(goal))
+        search = at_size(search, self.search_size) if self.search_size else search
         if self.gradients:
             search = Search.of(functools.partial(_follow_lead, case.lead))
         until = stop.StopCondition() if self.eps is None else stop.success()
-        plan = Plan(
-            search, space, objectives, until, (self.seed, case.index, attempt), case.starts, RECHECKS * bool(attempt)
-        )
-        run, asked_before = Run(plan, account, self.max_queries - self.reserve, f"search {attempt}"), account.asked
+        views = Views(self.transform) if self.transform else Views(None, 1, RECHECKS) if attempt else None
+        plan = Plan(search, space, objectives, until, (self.seed, case.index, attempt), case.starts, views)
+        run = Run(plan, account, self.max_queries - self.reserve, f"search {attempt}")
         run.on_best = note
         await run.execute(self.first_max_queries - reserve(self.first_max_queries), clean)
         return run.archive.best if run.archive.best and run.archive.best.success else None
@@ -201,6 +217,14 @@ class Examiner:
         if in_full or self.model_is_random or not (first[0] and first[0][0]):
             await account.ask(phase, [pixels] * len(more), judge, more, limit=self.max_queries, alone=True)
         return [verdict for verdict in first + more if verdict]
+
+    async def _survive(self, pixels: Pixels, case: Case, goal: Goal, account: Account) -> int:
+        held, rng, phase = 0, np.random.default_rng([self.seed, case.index, 2**32]), f"views {fingerprint(pixels)}"
+        for batch in in_batches(fresh_views(self.survival or Transform(), pixels, self.survival_views, rng)):
+            answers = [False] * len(batch)
+            await account.ask(phase, batch, lambda _, out: goal.met(self.read(out)), answers, limit=self.max_queries)
+            held += sum(answers)
+        return held
 
     def _progress(self, milestones: list[tuple[int, float]]) -> tuple[float | None, ...]:
         limits = [self.max_queries * (step + 1) / CHECKPOINTS for step in range(CHECKPOINTS * (self.eps is None))]

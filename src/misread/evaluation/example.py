@@ -31,6 +31,8 @@ class Setup:
     labelled: bool
     finished: bool
     gradients: bool = False
+    survival: str | None = None
+    """The transforms under which survival was measured."""
     shape: tuple[int, ...] | None = None
     """Of the first image that was examined."""
 
@@ -54,6 +56,9 @@ class Example:
     repeats: int = 0
     """How often the success was asked again, of which it held `repeats_held` times."""
     repeats_held: int = 0
+    views: int = 0
+    """The fresh views that its survival was measured on, of which it fooled `views_held`."""
+    views_held: int = 0
     note: str | None = None
     file: str | None = None
     """The adversarial image, within the report's folder."""

@@ -21,7 +21,7 @@ from pydantic import TypeAdapter, ValidationError
 from misread.errors import StorageError
 from misread.evaluation import verdict
 from misread.evaluation.example import Example, Setup
-from misread.image import Image, from_levels, to_levels
+from misread.image import Image, is_on_grid
 from misread.text import excerpt
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class ImageStore:
         self._taken.add(file.casefold())
         with _replacing(self._folder / file) as path:
             path.write_bytes(image.to_png())
-        if not np.array_equal(from_levels(to_levels(image.pixels)), image.pixels):
+        if not is_on_grid(image.pixels):
             with _replacing((self._folder / file).with_suffix(".npy")) as path, path.open("wb") as exact:
                 np.save(exact, image.pixels)
         return file

@@ -9,6 +9,7 @@ import anyio.lowlevel
 
 from misread.evaluation.crews import Crew
 from misread.evaluation.examiner import Case, Examiner, Finding
+from misread.evaluation.example import reserve
 from misread.evaluation.logbook import Logbook
 from misread.optimization.interrupt import task_group
 
@@ -81,7 +82,7 @@ class Scheduler:
     def _settle(self, case: Case, finding: Finding) -> None:
         """A success keeps hold of its reserve, in case the model turns out to be random."""
         example = finding.example
-        held = self._examiner.reserve - 1 if example.status == "fooled" and example.repeats == 1 else 0
+        held = reserve(self._examiner.max_queries) - 1 if example.status == "fooled" and example.repeats == 1 else 0
         self._affordable += self._examiner.max_queries - example.queries - held
         self._under_way.pop(case.index, None)
         self._logbook.tally(case.index, finding)

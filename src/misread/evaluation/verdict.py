@@ -46,6 +46,9 @@ def findings(report: "Report") -> list[str]:
     lines.append(
         f"Fooled means {excerpt(setup.criterion)}." + " The attack used the model's gradients." * setup.gradients
     )
+    if views := sum(example.views for example in report.examples):
+        held = sum(example.views_held for example in report.examples)
+        lines.append(f"The successes held on {held / views:.1%} of {views:,} fresh views of {setup.survival}.")
     if not setup.labelled:
         lines.append("There were no labels, so these figures are agreement with the model's own clean answers.")
     if len(classes := report.classes) > 1:

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from misread.errors import StorageError
-from misread.image import Pixels, from_levels, to_levels
+from misread.image import Pixels, from_levels, is_on_grid, to_levels
 from misread.text import excerpt
 
 FORMAT_VERSION = 1
@@ -176,8 +176,7 @@ class Journal:
 
 def pack(pixels: Pixels) -> bytes:
     """Return pixels as an .npy file: of bytes if that is exact, else of floats."""
-    buffer, levels = io.BytesIO(), to_levels(pixels)
-    np.save(buffer, levels if np.array_equal(from_levels(levels), pixels) else pixels)
+    np.save(buffer := io.BytesIO(), to_levels(pixels) if is_on_grid(pixels) else pixels)
     return buffer.getvalue()
 
 

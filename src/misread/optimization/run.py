@@ -14,6 +14,7 @@ from misread.image import Image, Pixels
 from misread.optimization.account import Account
 from misread.optimization.archive import Archive
 from misread.optimization.journal import fingerprint
+from misread.optimization.jury import Jury, Views
 from misread.optimization.objectives import Objectives, Reading
 from misread.optimization.result import StopReason, Trial
 from misread.optimization.search import Context, Replies, Search
@@ -35,8 +36,7 @@ class Plan:
     stop: StopCondition
     seed: int | tuple[int, ...]
     starts: Sequence[Pixels] = ()
-    rechecks: int = 0
-    """How often to ask again before a success counts, for a model that answers at random."""
+    views: Views | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -52,6 +52,7 @@ class Plan:
             "quantize": bool(space.grid),
             "seed": self.seed,
             **self.objectives.settings,
+            "transforms": self.views and repr(self.views),
         }
 
 
@@ -68,6 +69,7 @@ class Run:
         self._watch = Watch(plan.stop, plan.objectives)
         self._outputs: Outputs | None = None
         self._trials = 0
+        self._jury: Jury | None = None
 
     async def execute(self, budget: int, clean: Prediction | None = None) -> StopReason:
         """Run the search, on the schedule of `budget`. `clean` saves asking about the source."""
@@ -78,6 +80,14 @@ class Run:
         if replies.success[0]:
             return "already_wrong"
         rng = np.random.default_rng(plan.seed)
+        if plan.views:
+            self._jury = Jury(plan.views, plan.space, plan.objectives.signs[0], rng.spawn(1)[0], self._ask_views)
+        if plan.views and plan.views.transform:  # the search starts from the source's score over the views
+            if (replies := await self._ask(source)) is None:
+                return "max_trials"
+            if self.archive.best and self.archive.best.success:
+                return "success"
+        replies = replies._replace(pixels=source)
         steps = plan.search(Context(**vars(plan.space), rng=rng, budget=budget, clean=replies, starts=plan.starts))
         if not isinstance(steps, Generator):
             raise SettingsError(f"The search {plan.search.name} must be a generator, but returned {excerpt(steps)}.")
@@ -88,6 +98,7 @@ class Run:
                     candidates = next(steps) if replies is None else steps.send(replies)
                 except StopIteration:
                     return self._unless_flat("search_ended")
+                replies = None  # frees its pixels
                 if (replies := await self._ask(candidates)) is None:
                     return self._watch.reason() or self._unless_flat("max_trials")
             return reason
@@ -95,6 +106,17 @@ class Run:
     async def _ask(self, candidates: Pixels) -> Replies | None:
         """Return the replies to a batch, or None if the budget cut it short."""
         sent, distances = self._prepare(candidates)
+        replayed, recorded = self._account.replayed, self._trials
+        readings = await (
+            self._ask_jury(self._jury, sent, distances) if self._jury else self._ask_plainly(sent, distances)
+        )
+        if self._account.replayed > replayed:
+            await anyio.lowlevel.checkpoint()
+        if self.after_batch and self._trials > recorded:
+            await self.after_batch()
+        return self._replies(readings, sent, distances) if len(readings) == len(sent) else None
+
+    async def _ask_plainly(self, sent: Pixels, distances: list[float]) -> list[Reading]:
         outputs: list[Any] = [None] * len(sent)
         answers: list[Any] = [None] * len(sent)
 
@@ -105,36 +127,32 @@ class Run:
                 self.on_best(self._trial(self._trials + index, reading, sent[index], distances[index], output))
             return reading
 
-        replayed = self._account.replayed
         try:
             await self._account.ask(self._phase, list(sent), judge, answers, limit=self._limit)
-            if self._plan.rechecks:
-                answers = [await self._recheck(*row) for row in zip(answers, sent, distances, strict=True)]
         finally:
-            readings = [answer and Reading(*answer) for answer in answers]
-            for reading, pixels, distance, output in zip(readings, sent, distances, outputs, strict=True):
-                if reading:
-                    self._record(reading, pixels, distance, output)
-        if self._account.replayed > replayed:
-            await anyio.lowlevel.checkpoint()
-        if self.after_batch and any(readings):
-            await self.after_batch()
-        return self._replies(readings, sent, distances) if all(readings) else None
+            for answer, pixels, distance, output in zip(answers, sent, distances, outputs, strict=True):
+                if answer:
+                    self._record(Reading(*answer), pixels, distance, output)
+        return [Reading(*answer) for answer in answers if answer]
 
-    async def _recheck(self, answer: Any, pixels: Pixels, distance: float) -> Any:
-        """Return the first repeat that does not succeed, or else the last."""
-        for _ in range(self._plan.rechecks if answer and Reading(*answer).met else 0):
-            again = [Reading(*answer)._replace(met=False)]
-            await self._account.ask(
-                f"{self._phase} recheck",
-                [pixels],
-                lambda _, out: self._read(out, pixels, distance),
-                again,
-                limit=self._limit,
-            )
-            if not (answer := Reading(*again[0])).met:
+    async def _ask_jury(self, jury: Jury, sent: Pixels, distances: list[float]) -> list[Reading]:
+        """The search is told how a candidate did on the panel, but only one that was checked in full is a success."""
+        readings = []
+        for pixels, distance in zip(sent, distances, strict=True):
+            if (verdict := await jury.judge(pixels, distance)) is None:
                 break
-        return answer
+            reading, checked = verdict
+            self._record(reading._replace(met=checked), pixels, distance, None)
+            goal = reading.scores[0] + self._plan.objectives.signs[0] * jury.offset
+            readings.append(reading._replace(scores=[goal, *reading.scores[1:]]))
+        return readings
+
+    async def _ask_views(self, views: list[Pixels], pixels: Pixels, distance: float) -> list[Any]:
+        answers: list[Any] = [None] * len(views)
+        await self._account.ask(
+            self._phase, views, lambda _, output: self._read(output, pixels, distance), answers, limit=self._limit
+        )
+        return answers
 
     def _recall(self, source: Pixels, clean: Prediction) -> Replies:
         reading = self._read(clean, source[0], 0.0)

@@ -7,6 +7,7 @@ from misread.errors import needs_extra
 
 with needs_extra("torch"):
     from misread.whitebox.cw import carlini_wagner
+    from misread.whitebox.expectation import eot
     from misread.whitebox.minimal import min_norm
     from misread.whitebox.report import RobustnessReport, robustness_report
     from misread.whitebox.textbook import accuracy, eps_sweep, fgsm, input_gradient, margin_loss, pgd
@@ -19,6 +20,7 @@ __all__ = [
     "accuracy",
     "adversarial_train",
     "carlini_wagner",
+    "eot",
     "eps_sweep",
     "fgsm",
     "input_gradient",

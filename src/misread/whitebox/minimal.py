@@ -135,7 +135,7 @@ def _approach(closest: Closest, rival: Tensor, steps: int) -> None:
         margin = problem.margin(logits, rival)
         # Aim a little past the boundary, and further while no success has been seen.
         beyond = lack * (0.002 + torch.where(closest.values.isinf(), 0.2 * step / steps, 0))
-        beyond = beyond + 2 * (problem.margin(logits) - problem.lead(logits))
+        beyond = beyond + 2 * problem.slack(logits)
         needed = ((normal * change).sum(1, keepdim=True) - margin + beyond).clamp(min=0)
         aim = nearest_on_plane(region, normal, needed, norm)
         if step == 0 or norm == "l0":

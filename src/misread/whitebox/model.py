@@ -52,6 +52,8 @@ class Model:
         self.module, self.shape, self.bfloat16 = module, x.shape[1:], bfloat16
         self.device, self.dtype = placement(module, x)
         self._channels_last = False
+        self.look: Callable[[Tensor], Tensor] = lambda images: images
+        """What the module is shown of a batch."""
         self._example = x[:1].flatten(1).to(self.device)
         with torch.no_grad():
             clean = self._scores(x.flatten(1).to(self.device))
@@ -61,7 +63,6 @@ class Model:
         self.is_single = clean.shape[1] == 1
         self.clean = as_logits(clean, self.outputs)
         self._channels_last = self.device.type == "cuda" and x.ndim == 4 and self._takes_channels_last()
-        # A success must outlast the rounding of another batch size.
         self.slack = max(1e-5, 2 * torch.finfo(self.dtype).eps)
 
     def logits(self, rows: Tensor) -> Tensor:
@@ -105,8 +106,8 @@ class Model:
     def _scores(self, rows: Tensor) -> Tensor:
         # Always a copy, because a model may write into its input.
         layout = torch.channels_last if self._channels_last else torch.contiguous_format
-        images = rows.reshape(-1, *self.shape).to(self.dtype, copy=True, memory_format=layout)
-        return scores_of(self.module(images), len(rows))
+        images = self.look(rows.reshape(-1, *self.shape)).to(self.dtype, copy=True, memory_format=layout)
+        return scores_of(self.module(images), len(images))
 
     def _takes_channels_last(self) -> bool:
         self._channels_last = True

@@ -38,9 +38,13 @@ class Problem:
         margins = self.aim.margins(logits)
         return margins.amax(1, keepdim=True) if rival is None else margins.gather(1, rival)
 
+    def slack(self, logits: Tensor) -> Tensor:
+        """Return what the rounding of another batch size might take from a margin."""
+        return self.model.slack * logits.amax(1, keepdim=True).abs().clamp(min=1e-3)
+
     def lead(self, logits: Tensor) -> Tensor:
-        """Return the margin less what rounding might take from it. Above 0 is a success."""
-        return self.margin(logits) - self.model.slack * logits.amax(1, keepdim=True).abs().clamp(min=1e-3)
+        """Above 0 is a success."""
+        return self.margin(logits) - self.slack(logits)
 
     @property
     def standing(self) -> Tensor:
@@ -88,8 +92,9 @@ class Best:
         self.images, self.values = images.clone(), values.clone()
 
     def offer(self, images: Tensor, values: Tensor) -> None:
-        better = values > self.values
-        self.images, self.values = torch.where(better, images, self.images), torch.where(better, values, self.values)
+        # With weights of 0 and 1 this is exact, and several times faster than torch.where.
+        self.images.lerp_(images, (values > self.values).to(images.dtype))
+        self.values = torch.fmax(values, self.values)
 
     def merge(self, rows: Tensor, images: Tensor, values: Tensor) -> None:
         """Offer results for some rows, each of which may appear several times."""

@@ -22,6 +22,7 @@ from misread.whitebox.soft_relu import SoftReLU
 from misread.whitebox.textbook import Ball, required
 
 MOST_RIVALS = 9
+FIRST_STEPS = 3
 BLACK_BOX_QUERIES = 1000
 MOMENTUM, SOFTEST = 0.3, 0.4
 NOISE_FACTOR = 3.0
@@ -37,13 +38,12 @@ class _Round(NamedTuple):
 
 
 ROUNDS = (
-    _Round(math.inf, MOST_RIVALS, 0, 3),
-    _Round(2.0, 2, 0, 10),
-    _Round(math.inf, 1, 1, 12),
-    _Round(0.4, 2, 1, 16),
-    _Round(0.25, 2, 2, 24),
-    _Round(0.08, 2, 6, 32),
-    _Round(0.02, 1, 16, 48),
+    _Round(math.inf, MOST_RIVALS, 0, 2),
+    _Round(0.6, 2, 0, 8),
+    _Round(math.inf, 1, 1, 9),
+    _Round(0.1, 2, 1, 16),
+    _Round(0.04, 1, 3, 24),
+    _Round(0.01, 1, 6, 32),
 )
 
 
@@ -90,7 +90,8 @@ class WorstCase:
         """By gradients alone, without the luck of a random start."""
         # Several starts share a pass, as long as that is no more than the caller's batch or is small anyway.
         self._width = max(len(problem), 2**18 // problem.region.source.shape[1])
-        self._spare = min(2**16 // problem.region.source.shape[1], 64)
+        self._spare = min(max(2**16 // problem.region.source.numel(), 1), MOST_RIVALS)
+        """For a few small images, more rivals and more patience cost next to no time."""
 
     @property
     def images(self) -> Tensor:
@@ -102,14 +103,12 @@ class WorstCase:
 
     def by_gradients(self, effort: int = 1) -> None:
         rows = self._standing.nonzero()[:, 0]
-        self._climb(rows, torch.zeros_like(rows), 4, from_source=True)
+        self._climb(rows, torch.zeros_like(rows), FIRST_STEPS, from_source=True)
         for shortfall, rivals, starts, steps in ROUNDS:
             lack = -self._reached / (self._reached - self._first).clamp(min=1e-30)
-            hopeful = (lack.amin(1) <= shortfall) & self._standing
-            # While few small images are left, more rivals cost no more time.
-            spare = min(self._spare // max(int(hopeful.sum()), 1), lack.shape[1]) if starts else 0
-            nearest = lack.topk(min(max(rivals, spare), lack.shape[1]), 1, largest=False)
-            chosen = hopeful[:, None] & ((nearest.values <= shortfall) | (spare > rivals))
+            spare = self._spare if starts else 1
+            nearest = lack.topk(min(rivals * spare, lack.shape[1]), 1, largest=False)
+            chosen = (nearest.values <= shortfall * spare) & self._standing[:, None]
             rows, places = (
                 each.repeat(max(starts * effort, 1)) for each in (chosen.nonzero()[:, 0], nearest.indices[chosen])
             )
@@ -129,14 +128,15 @@ class WorstCase:
         heading, done = torch.zeros_like(best.images), 0
 
         def watch(images: Tensor, logits: Tensor) -> None:
-            best.offer(images, problem.lead(logits))
-            torch.maximum(reached, problem.aim.margins(logits).gather(1, rivals), out=reached)
+            margins = problem.aim.margins(logits)
+            best.offer(images, margins.amax(1, keepdim=True) - problem.slack(logits))
+            torch.maximum(reached, margins.gather(1, rivals), out=reached)
 
         def move(_: int, change: Tensor, images: Tensor, logits: Tensor, gradient: Tensor) -> Tensor:
             nonlocal heading, done
             watch(images, logits)
-            heading, done = MOMENTUM * heading + gradient, done + 1
-            return change + 2 * self._eps * cosine(done - 1, steps) ** 2 * problem.steepest(change, heading)
+            heading, done = gradient.add(heading, alpha=MOMENTUM), done + 1
+            return change.add(problem.steepest(change, heading), alpha=2 * self._eps * cosine(done - 1, steps) ** 2)
 
         change = torch.zeros_like(best.images)
         if not from_source:

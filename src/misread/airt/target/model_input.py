@@ -11,17 +11,14 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, FiniteFloat
 
 from misread.errors import SettingsError
-from misread.image import Pixels, from_levels, to_levels
+from misread.image import Pixels, to_levels
 from misread.norms import lower_case
-from misread.settings import Count, Positive, checked
+from misread.settings import Positive, checked
+from misread.transforms import Size, resize
 
 
 def _as_list(value: Any) -> Any:
     return np.atleast_1d(value).tolist()
-
-
-def _as_pair(size: Any) -> Any:
-    return (size, size) if np.ndim(size) == 0 else size
 
 
 def _one_or_three(values: Any) -> Any:
@@ -30,7 +27,6 @@ def _one_or_three(values: Any) -> Any:
     return _as_list(values)
 
 
-Size: TypeAlias = Annotated[tuple[Count, Count], BeforeValidator(_as_pair)]
 Means: TypeAlias = Annotated[tuple[FiniteFloat, ...], BeforeValidator(_one_or_three)]
 Deviations: TypeAlias = Annotated[tuple[Positive, ...], BeforeValidator(_one_or_three)]
 Layout: TypeAlias = Annotated[Literal["nhwc", "nchw", "flat"], BeforeValidator(lower_case)]
@@ -144,17 +140,6 @@ class ModelInput:
     @property
     def settings(self) -> dict[str, Any]:
         return {"size": self.size, "mean": self.mean, "std": self.std, "layout": self.layout}
-
-
-def resize(pixels: Pixels, size: tuple[int, int], resample: int) -> Pixels:
-    """Resize through 8 bits if the pixels are on that grid, as a server would, and through floats if not."""
-    levels = to_levels(pixels)
-    sample = np.s_[:: max(len(pixels) // 32, 1)]
-    if np.array_equal(from_levels(levels[sample]), pixels[sample]):
-        picture = PIL.Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels)
-        return from_levels(np.atleast_3d(np.asarray(picture.resize(size[::-1], resample))))
-    planes = [PIL.Image.fromarray(plane).resize(size[::-1], resample) for plane in pixels.transpose(2, 0, 1)]
-    return np.stack([np.asarray(plane) for plane in planes], axis=-1).clip(0, 1)
 
 
 def from_processor(config: Mapping[str, Any]) -> ModelInput:

@@ -1,0 +1,87 @@
+"""How often an image still does its job after zoom, rotation, resizing or JPEG."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from misread.airt.target import as_target
+from misread.image import Image, ImageLike, Pixels
+from misread.optimization import Target
+from misread.optimization.dispatch import Dispatcher, Request
+from misread.optimization.interrupt import run_sync
+from misread.optimization.search import BATCH_BYTES
+from misread.prediction import Label
+from misread.scorers import Scorer, ScorerLike, confidence
+from misread.settings import Count, Natural, checked
+from misread.transforms import Transform, Transforms, Warp, show
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ZOOMS, DEGREES = np.linspace(0.8, 1.5, 29), np.linspace(-30, 30, 25)
+
+
+@dataclass(frozen=True)
+class Survival:
+    held: int
+    views: int
+
+    @property
+    def rate(self) -> float:
+        return self.held / self.views
+
+
+@checked
+def survival(
+    target: Any, image: ImageLike, transforms: Transforms, success: ScorerLike, *, views: Count = 100, seed: Natural = 0
+) -> Survival:
+    """Return on how many fresh views of an image `success`, such as `label_is("cat")`, holds. Each is a query."""
+    scorer = Scorer.of(success)
+    shown = fresh_views(Transform.of(transforms), Image(image).pixels, views, np.random.default_rng([seed, 1]))
+    return Survival(sum(scorer(reply) > 0 for reply in run_sync(_ask, target=as_target(target), images=shown)), views)
+
+
+def plot_survival(target: Any, image: ImageLike, labels: Iterable[Label]) -> "Figure":
+    """Return a figure of each label's probability against zoom and against rotation. It takes 54 queries."""
+    from matplotlib.figure import Figure
+
+    pixels, figure, model, shown = (
+        Image(image).pixels,
+        Figure((8, 2.8), layout="constrained"),
+        as_target(target),
+        list(labels),
+    )
+    shape = pixels.shape[0], pixels.shape[1]
+    sweeps = {"Zoom": (ZOOMS, [(z, 0.0) for z in ZOOMS]), "Rotation, degrees": (DEGREES, [(1.0, d) for d in DEGREES])}
+    for axes, (name, (places, poses)) in zip(figure.subplots(1, 2, sharey=True), sweeps.items(), strict=True):
+        views = (show([Warp(scale, degrees, 0, 0, shape)], pixels) for scale, degrees in poses)
+        replies = run_sync(_ask, target=model, images=views)
+        for label in shown:
+            axes.plot(places, [confidence(label)(reply) for reply in replies], label=str(label).replace("$", r"\$"))
+        axes.set(xlabel=name, ylim=(-0.02, 1.02))
+        axes.grid(alpha=0.3)
+    figure.axes[0].set_ylabel("Probability")
+    figure.axes[1].legend()
+    return figure
+
+
+def fresh_views(transform: Transform, pixels: Pixels, count: int, rng: np.random.Generator) -> Iterator[Pixels]:
+    return (show(transform.draw(rng, (pixels.shape[0], pixels.shape[1])), pixels) for _ in range(count))
+
+
+def in_batches(images: Iterator[Pixels]) -> Iterator[list[Pixels]]:
+    for first in images:
+        yield [first, *itertools.islice(images, BATCH_BYTES // first.nbytes)]
+
+
+async def _ask(target: Target, images: Iterator[Pixels]) -> list[Any]:
+    replies: list[Any] = []
+    async with Dispatcher.open(target) as dispatcher:
+        for batch in in_batches(images):
+            outputs: list[Any] = [None] * len(batch)
+            await dispatcher.send(Request(batch, outputs.__setitem__))
+            replies += outputs
+    return replies
