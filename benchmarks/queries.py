@@ -74,15 +74,17 @@ def scores():
 def surrogate():
     import torch
 
+    from misread.airt.target import TorchClassifier
+
     torch.set_num_threads(1)
-    attack = functools.partial(contestants.misread, surrogates=[common.torch_model("efficientnet")])
+    attack = functools.partial(contestants.misread, surrogates=[TorchClassifier(f"timm:{common.MODELS['efficientnet']}")])
     ours = run("surrogate", attack, "l2", 200, seeds=SEEDS, access="labels")
     print("labels, l2, with a surrogate:", *(f"{distance(ours, q, 10):.2f} after {q};" for q in (100, 200)))
 
 
 def peers():
-    squares = run("square", contestants.square, "linf", 2000, eps=2 / 255)
-    hops = run("art", contestants.art_hop_skip_jump, "l2", 2000, rounds=False)
+    squares = run("square", contestants.square, "linf", 2000, eps=2 / 255, count=8)
+    hops = run("art", contestants.art_hop_skip_jump, "l2", 2000, rounds=False, count=8)
     print(f"Square at 2/255: mean {cost(squares):.0f} of 2000. ART, floats: {distance(hops, 2000):.2f} after 2000")
 
 

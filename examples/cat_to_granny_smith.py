@@ -8,7 +8,7 @@ import sys
 import skimage.data
 
 import misread
-from misread.airt import Attack, simba_search
+from misread.airt import Attack, patch_search
 from misread.airt.target import load_target
 from misread.display import before_and_after
 from misread.scorers import label_is, margin
@@ -20,7 +20,7 @@ target = load_target("timm:mobilenetv3_small_100.lamb_in1k")
 attack = Attack(
     name="cat to Granny Smith",
     target=target,
-    search_strategy=simba_search(cat, basis="dct", theta=0.6, frequencies=48),
+    search_strategy=patch_search(cat),
     objectives={"margin": margin("Granny Smith")},
     is_adversarial=label_is("Granny Smith"),
     norm="linf",

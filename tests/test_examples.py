@@ -51,3 +51,9 @@ def test_hardening(run, tmp_path):
     assert ["not sane" in report for report in (standard, patched, hardened)] == [False, True, False]
     assert int(comparison.split(" images newly hold")[0].split()[-1]) > 100
     assert (tmp_path / "hardening.png").exists()
+
+
+def test_surviving_views_in_a_few_steps(run, tmp_path):
+    pytest.importorskip("timm")
+    assert "Plain: holds on 0% of zooms" in run("surviving_views.py", "3")
+    assert len(list(tmp_path.glob("*.png"))) == 5

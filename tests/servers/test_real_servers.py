@@ -43,7 +43,7 @@ def serving(folder, command, ready):
     environment = {**os.environ, **QUIET, "HOME": str(folder), "PYTHONPATH": str(folder)}
     environment["PATH"] = f"{folder}/venv/bin:{environment['PATH']}"
     process = subprocess.Popen(
-        command.format(port=port), shell=True, cwd=folder, env=environment, start_new_session=True
+        command.format(port=port), executable="bash", shell=True, cwd=folder, env=environment, start_new_session=True
     )
     try:
         for _ in range(600):
@@ -54,6 +54,9 @@ def serving(folder, command, ready):
             time.sleep(0.2)
         yield f"http://127.0.0.1:{port}"
     finally:
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)  # BentoML's workers are in a session of their own
+            process.wait(20)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from misread.airt import Attack, simba_search
+from misread.airt import Attack, patch_search
 from misread.airt.target import HTTPTarget
 from misread.demo.server import DIGITS, NAMES, serving
 from misread.display import before_and_after
@@ -25,10 +25,10 @@ def run(out: Path) -> None:
         result = Attack(
             name=f"misread a {label}",
             target=target,
-            search_strategy=simba_search(source),
+            search_strategy=patch_search(source),
             objectives={"lead of another digit": -margin(label), "L2 distance": image_distance(source)},
             is_adversarial=misclassified(label),
-            max_trials=1500,
+            max_trials=1000,
             journal=False,
         ).run_sync(console=True)
         if result.best_trial is None or result.stop_reason == "interrupted":

@@ -15,7 +15,7 @@ LARGEST_SIDE, SMALLEST_SIDE, HALF_LIFE = 58 / 224, 12 / 224, 75
 L2_EDITS = (0.3, 0.3, 0.2, 0.2)
 """The odds of repainting a window, scaling it, and blending in a texture or smooth colour."""
 GAIN, BLEND, CENTRE_WEIGHT = 1.5, 0.7, 0.8
-L0_SHARE = 0.25
+L0_SHARE, L0_REVISIT, L0_COPY, L0_SPREAD, L0_RANDOM = 0.25, 0.25, 0.0, 1, 0.25
 TINY = 256
 
 
@@ -213,7 +213,7 @@ class L0Canvas:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context, self._rng, self._spotlight = context, context.rng, Spotlight(context)
+        self._context, self._rng, self._spotlight = context, context.rng, Spotlight(context, L0_REVISIT)
         self._flat = context.source.reshape(-1, context.source.shape[-1])
         self._free = np.arange(len(self._flat)) if context.mask is None else np.flatnonzero(context.mask.any(axis=-1))
         self.strongest, self.usual = float(len(self._free)), max(len(self._free) / 250, 2)
@@ -243,9 +243,11 @@ class L0Canvas:
         used, width = self._used, self._context.source.shape[1]
         share = L0_SHARE / math.sqrt(1 + age / 25) * self._rng.lognormal(0, 0.5)
         count = min(max(round(share * used), 1), used, 64)
-        self._before, self._windows = (self._places, self._colours), [self._spotlight.draw(1) for _ in range(count)]
-        places = np.array([rows.start * width + columns.start for rows, columns in self._windows])
+        self._before, self._windows = (self._places, self._colours), [self._spotlight.draw(L0_SPREAD) for _ in range(count)]
+        places = np.array([(rows.start + rows.stop) // 2 * width + (columns.start + columns.stop) // 2 for rows, columns in self._windows])
         colours = self._new_colours(places)
+        copied = self._rng.random(count) < L0_COPY
+        colours[copied] = self._colours[self._rng.integers(min(used, 8), size=copied.sum())]
         if guide is not None:
             colours = (guide.reshape(self._flat.shape)[places] > 0).astype(np.float32)
         # The older a pixel, the likelier it is to go. The first that are unused move up when others leave.
@@ -256,7 +258,7 @@ class L0Canvas:
 
     def _new_colours(self, places: np.ndarray) -> Pixels:
         furthest = self._flat[places] < 0.5
-        changed = self._rng.random(furthest.shape) < (0.25 if furthest.shape[1] > 1 else 0.1)
+        changed = self._rng.random(furthest.shape) < (L0_RANDOM if furthest.shape[1] > 1 else 0.1)
         colours: Pixels = (furthest ^ changed).astype(np.float32)
         return colours
 

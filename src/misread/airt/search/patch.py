@@ -31,7 +31,7 @@ GROWTH, BARGAIN = 1.15, 0.85
 DESCENT = {"l2": (0.014, 0.65), "linf": (0.02, 0.0), "l0": (0.02, 0.3)}
 """With labels: how much lower an edit of typical size must fool, and the power of the age by which that falls."""
 RELIEF = 0.0025
-FOLLOW_UP, SCORE_CUT = 1.0, 0.04
+FOLLOW_UP, SCORE_CUT, PRICE = 1.0, 0.04, 1.2
 VALUES_FOR_EACH_QUERY, FEWEST_QUERIES = 20, 40
 RESTART_AFTER = 5
 """Under a bound, the queries for each value after which a search that has scores starts afresh."""
@@ -83,6 +83,8 @@ class _Patches:
         self._trim = 1.0
         """Makes up for what clipping takes from an L2 distance, and rounding adds."""
         self._closest = math.inf
+        self._has_clean_score = not context.starts
+        """A target class is seldom listed for the source, and then the clean score is no measure."""
 
     def run(self, is_first: bool) -> Steps[bool]:
         """Returns whether another attempt may do better: this one reached a peak, but another class may be nearer."""
@@ -139,7 +141,7 @@ class _Patches:
     def _openings(self) -> list[Pixels | None]:
         """None stands for a fresh texture."""
         context, guided = self._context, self._guide.openings() if self._guide else []
-        count = min(TEXTURES // (3 if guided else 1), math.isqrt(context.source.size), context.budget // 4)
+        count = min(TEXTURES // (6 if guided else 1), math.isqrt(context.source.size), context.budget // 4)
         return [*guided, *[None] * max(count, 1)]
 
     def _open_at_bound(self) -> Steps[bool]:
@@ -208,13 +210,22 @@ class _Patches:
                 yield from self._adjust_strength()
                 size, guided = self._edit()
             replies = yield from self._ask(self._strength)
-            gain = 0.0 if self._has_dropped_out(replies) else replies.score[0] - self._now.score[0]
+            gain = self._gain(replies)
             self._settle(gain > 0, replies, self._strength)
             if self._guide and not extended:
                 self._guide.note(guided, max(gain, 0) / (typical or math.inf))
             # An edit with a large effect is worth another query: further if it gained, backward if it lost.
             typical += (abs(gain) / size - typical) * (0.03 if typical else 1)
             extended = abs(gain) / size > FOLLOW_UP * typical and self._canvas.extend(1 if gain > 0 else -0.7)
+
+    def _gain(self, replies: Replies) -> float:
+        """Rounding makes an L2 edit a little longer or shorter, and what it gains by that is not its own."""
+        if self._has_dropped_out(replies):
+            return 0.0
+        gain, rise = replies.score[0] - self._now.score[0], self._now.goal[0] - self._context.clean.goal[0]
+        if self._context.norm == "l2" and self._has_clean_score and self._now.distance[0]:
+            gain -= PRICE * max(rise, 0) * (replies.distance[0] / self._now.distance[0] - 1)
+        return float(gain)
 
     def _adjust_strength(self) -> Steps[None]:
         """Lower the strength past each success. With no bound and no success yet, raise it now and then."""
