@@ -77,7 +77,9 @@ def surrogate():
     from misread.airt.target import TorchClassifier
 
     torch.set_num_threads(1)
-    attack = functools.partial(contestants.misread, surrogates=[TorchClassifier(f"timm:{common.MODELS['efficientnet']}")])
+    attack = functools.partial(
+        contestants.misread, surrogates=[TorchClassifier(f"timm:{common.MODELS['efficientnet']}")]
+    )
     ours = run("surrogate", attack, "l2", 200, seeds=SEEDS, access="labels")
     print("labels, l2, with a surrogate:", *(f"{distance(ours, q, 10):.2f} after {q};" for q in (100, 200)))
 

@@ -1,4 +1,4 @@
-"""For each norm: a pattern that can be drawn at any strength, and the local edits that may improve it."""
+"""For L2 and L-infinity: a pattern that can be drawn at any strength, and the local edits that may improve it."""
 
 import math
 from typing import Protocol
@@ -8,19 +8,18 @@ import numpy as np
 from misread import norms
 from misread.airt.search import noise, textures
 from misread.airt.search.textures import SMALL_SIDE, Palette, Spotlight, Texture, Window
-from misread.image import LEVEL, Pixels, duplicate
+from misread.image import LEVEL, Pixels
 from misread.optimization import Context
 
 LARGEST_SIDE, SMALLEST_SIDE, HALF_LIFE = 58 / 224, 12 / 224, 75
 L2_EDITS = (0.3, 0.3, 0.2, 0.2)
 """The odds of repainting a window, scaling it, and blending in a texture or smooth colour."""
 GAIN, BLEND, CENTRE_WEIGHT = 1.5, 0.7, 0.8
-L0_SHARE, L0_REVISIT, L0_COPY, L0_SPREAD, L0_RANDOM = 0.25, 0.25, 0.0, 1, 0.25
 TINY = 256
 
 
 class Canvas(Protocol):
-    """`fill`, `edit` and `extend` change the pattern at once. `keep` or `undo` must follow."""
+    """`fill`, `edit` and `extend` change the pattern at once. `keep` or `undo` must follow, with its gain."""
 
     strongest: float
     usual: float
@@ -36,11 +35,11 @@ class Canvas(Protocol):
         """Change one part, toward the guide if there is one, and return the edit's size: 1 is typical."""
 
     def extend(self, factor: float) -> bool:
-        """Repeat the last edit, times `factor`, if it is of a kind that can be."""
+        """Follow up the last edit, if it is of a kind that can be: onward, or at a negative factor backward."""
 
-    def keep(self) -> None: ...
+    def keep(self, gain: float = 0.0) -> None: ...
 
-    def undo(self) -> None: ...
+    def undo(self, gain: float = 0.0) -> None: ...
 
 
 class _Dense:
@@ -72,13 +71,13 @@ class _Dense:
                 values if self._context.mask is None else values * self._context.mask[self._window]
             )
 
-    def keep(self) -> None:
+    def keep(self, gain: float = 0.0) -> None:
         if self._texture:
             self._palette.reward(self._texture)
         if self._window:
             self._spotlight.reward(self._window)
 
-    def undo(self) -> None:
+    def undo(self, gain: float = 0.0) -> None:
         self._replace(self._before)
 
 
@@ -148,7 +147,7 @@ class L2Canvas(_Dense):
         down, across = (np.exp(-CENTRE_WEIGHT * np.linspace(-1, 1, side) ** 2) for side in context.source.shape[:2])
         self._weight = np.outer(down, across).astype(np.float32)[..., None]
         self._energy, self._step = 0.0, self._pattern
-        self._keeps_energy = self._extends = False
+        self._keeps_energy = self._is_repaint = False
 
     def render(self, strength: float) -> Pixels:
         pixels = self._pattern * np.float32(strength / math.sqrt(self._energy if self._energy > 1e-20 else 1))
@@ -180,15 +179,18 @@ class L2Canvas(_Dense):
             else:
                 blend = textures.smooth_noise(self._rng, before.shape, self._pattern.shape, textures.GREEN_MAGENTA)
             self._step = blend * np.float32(BLEND * length / (norms.length(blend, "l2") or 1))
-        self._extends = kind != 0
+        self._is_repaint = kind == 0
         self._take_step(length)
         return size
 
     def extend(self, factor: float) -> bool:
-        if self._window is None or not self._extends:
+        if self._window is None or (self._is_repaint and factor > 0):
             return False
         self._before, self._texture = self._pattern[self._window].copy(), None
         self._step = self._step * np.float32(factor)
+        if self._is_repaint:  # what was there mattered, so try more of it
+            self._step = self._before * np.float32(GAIN - 1)
+            self._keeps_energy = self._is_repaint = False
         self._take_step(norms.length(self._before, "l2"))
         return True
 
@@ -203,71 +205,3 @@ class L2Canvas(_Dense):
         self._energy = 0.0 if self._window is None else self._energy - norms.length(self._pattern[part], "l2") ** 2
         super()._replace(values)
         self._energy += norms.length(self._pattern[part], "l2") ** 2
-
-
-class L0Canvas:
-    """The pattern is an order of pixels, each with a corner of the colour cube. The strength is how many are used.
-
-    As in Sparse-RS (Croce et al., 2022), an edit swaps a falling share of them. New pixels take the colour furthest
-    from the source more often than not, and lie near the centre, or near pixels that paid.
-    """
-
-    def __init__(self, context: Context) -> None:
-        self._context, self._rng, self._spotlight = context, context.rng, Spotlight(context, L0_REVISIT)
-        self._flat = context.source.reshape(-1, context.source.shape[-1])
-        self._free = np.arange(len(self._flat)) if context.mask is None else np.flatnonzero(context.mask.any(axis=-1))
-        self.strongest, self.usual = float(len(self._free)), max(len(self._free) / 250, 2)
-        self._places, self._colours = self._before = self._free, self._flat[self._free]
-        self._used, self._windows = 1, list[Window]()
-
-    def render(self, strength: float) -> Pixels:
-        self._used = min(max(round(strength), 1), len(self._places))
-        pixels = duplicate(self._flat)
-        pixels[self._places[: self._used][::-1]] = self._colours[: self._used][::-1]
-        return pixels.reshape(self._context.source.shape)
-
-    def fill(self, pattern: Pixels | None = None) -> None:
-        self._before, self._windows = (self._places, self._colours), []
-        if pattern is None:
-            height, width = self._context.source.shape[:2]
-            rows, columns = np.divmod(self._free, width)
-            outward = (rows / height - 0.5) ** 2 + (columns / width - 0.5) ** 2
-            self._places = self._free[np.argsort(self._rng.exponential(size=len(self._free)) * np.exp(12 * outward))]
-            self._colours = self._new_colours(self._places)
-        else:
-            change = pattern.reshape(self._flat.shape)
-            self._places = self._free[np.argsort(-np.abs(change[self._free]).sum(axis=1))]
-            self._colours = (self._flat + change)[self._places]
-
-    def edit(self, age: int, guide: Pixels | None = None) -> float:
-        used, width = self._used, self._context.source.shape[1]
-        share = L0_SHARE / math.sqrt(1 + age / 25) * self._rng.lognormal(0, 0.5)
-        count = min(max(round(share * used), 1), used, 64)
-        self._before, self._windows = (self._places, self._colours), [self._spotlight.draw(L0_SPREAD) for _ in range(count)]
-        places = np.array([(rows.start + rows.stop) // 2 * width + (columns.start + columns.stop) // 2 for rows, columns in self._windows])
-        colours = self._new_colours(places)
-        copied = self._rng.random(count) < L0_COPY
-        colours[copied] = self._colours[self._rng.integers(min(used, 8), size=copied.sum())]
-        if guide is not None:
-            colours = (guide.reshape(self._flat.shape)[places] > 0).astype(np.float32)
-        # The older a pixel, the likelier it is to go. The first that are unused move up when others leave.
-        leaving = np.argsort(self._rng.exponential(size=used) / np.arange(1, used + 1))[:count]
-        self._places = np.concatenate([places, np.delete(self._places, leaving)])
-        self._colours = np.concatenate([colours, np.delete(self._colours, leaving, axis=0)])
-        return 6 * math.sqrt(count / used)
-
-    def _new_colours(self, places: np.ndarray) -> Pixels:
-        furthest = self._flat[places] < 0.5
-        changed = self._rng.random(furthest.shape) < (L0_RANDOM if furthest.shape[1] > 1 else 0.1)
-        colours: Pixels = (furthest ^ changed).astype(np.float32)
-        return colours
-
-    def extend(self, factor: float) -> bool:
-        return False
-
-    def keep(self) -> None:
-        for window in self._windows:
-            self._spotlight.reward(window)
-
-    def undo(self) -> None:
-        self._places, self._colours = self._before

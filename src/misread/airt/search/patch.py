@@ -14,11 +14,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from misread.airt.search.canvases import TINY, Canvas, L0Canvas, L2Canvas, LinfCanvas
+from misread.airt.search.canvases import TINY, Canvas, L2Canvas, LinfCanvas
 from misread.airt.search.drift import drift
 from misread.airt.search.guide import Guide, load_surrogates
 from misread.airt.search.hop_skip_jump import START_QUERIES, walk_boundary
 from misread.airt.search.simba import simba_search
+from misread.airt.search.sparse import L0Canvas
 from misread.airt.search.steps import widen
 from misread.airt.search.ties import Ties
 from misread.image import ImageLike, Pixels
@@ -131,12 +132,12 @@ class _Patches:
         """Whether the label that matters has left the top k. That says nothing of the scores while it is listed."""
         return bool(replies.goal[0] == self._context.clean.goal[0] < self._now.goal[0] and not replies.success[0])
 
-    def _settle(self, paid: bool, replies: Replies, strength: float) -> None:
+    def _settle(self, paid: bool, replies: Replies, strength: float, gain: float = 0.0) -> None:
         if paid:
             self._now, self._strength = replies, strength
-            self._canvas.keep()
+            self._canvas.keep(gain)
         else:
-            self._canvas.undo()
+            self._canvas.undo(gain)
 
     def _openings(self) -> list[Pixels | None]:
         """None stands for a fresh texture."""
@@ -211,7 +212,7 @@ class _Patches:
                 size, guided = self._edit()
             replies = yield from self._ask(self._strength)
             gain = self._gain(replies)
-            self._settle(gain > 0, replies, self._strength)
+            self._settle(gain > 0, replies, self._strength, gain)
             if self._guide and not extended:
                 self._guide.note(guided, max(gain, 0) / (typical or math.inf))
             # An edit with a large effect is worth another query: further if it gained, backward if it lost.
@@ -252,7 +253,7 @@ class _Patches:
             (size, guided), pace = self._edit(), (max(self._age, 30) / 100) ** -fading
             lower = self._strength * (1 - min(descent * pace * size, 0.3))
             replies = yield from self._ask(lower)
-            self._settle(paid := bool(replies.success[0]), replies, lower)
+            self._settle(paid := bool(replies.success[0]), replies, lower, 1.0 if paid else -0.5)
             if not paid:
                 self._strength = min(self._strength * (1 + RELIEF * pace), self._canvas.strongest)
             if self._guide:

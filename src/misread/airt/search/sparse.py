@@ -1,0 +1,98 @@
+"""The canvas for L0: a few pixels, each at a corner of the colour cube.
+
+As in Sparse-RS (Croce et al., 2022), an edit swaps a falling share of the pixels. Unlike there, every answer updates
+an estimate of what each pixel is worth, and the least worth are the ones to go. New pixels mostly take the colour
+furthest from the source, and lie near the centre, or near pixels that paid.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from misread.airt.search.textures import Spotlight, Window
+from misread.image import Pixels, duplicate
+from misread.optimization import Context
+
+SHARE, REVISIT, OTHER_COLOUR, DOUBT = 0.15, 0.4, 0.25, 0.25
+
+
+class _Dots(NamedTuple):
+    places: NDArray[np.int64]
+    colours: Pixels
+    worths: NDArray[np.float64]
+
+
+class L0Canvas:
+    """The strength is how many of the dots are used, from the front."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._rng, self._spotlight = context, context.rng, Spotlight(context, REVISIT)
+        self._flat = context.source.reshape(-1, context.source.shape[-1])
+        self._free = np.arange(len(self._flat)) if context.mask is None else np.flatnonzero(context.mask.any(axis=-1))
+        self.strongest, self.usual = float(len(self._free)), max(len(self._free) / 250, 2)
+        self._dots = self._before = _Dots(self._free, self._flat[self._free], np.zeros(len(self._free)))
+        self._used, self._typical = 1, 0.0
+        self._windows: list[Window] = []
+        self._leaving = np.empty(0, np.int64)
+
+    def render(self, strength: float) -> Pixels:
+        self._used = used = min(max(round(strength), 1), len(self._dots.places))
+        pixels = duplicate(self._flat)
+        pixels[self._dots.places[:used][::-1]] = self._dots.colours[:used][::-1]
+        return pixels.reshape(self._context.source.shape)
+
+    def fill(self, pattern: Pixels | None = None) -> None:
+        if pattern is None:
+            height, width = self._context.source.shape[:2]
+            rows, columns = np.divmod(self._free, width)
+            outward = (rows / height - 0.5) ** 2 + (columns / width - 0.5) ** 2
+            places = self._free[np.argsort(self._rng.exponential(size=len(self._free)) * np.exp(12 * outward))]
+            colours = self._new_colours(places)
+        else:
+            change = pattern.reshape(self._flat.shape)
+            places = self._free[np.argsort(-np.abs(change[self._free]).sum(axis=1))]
+            colours = (self._flat + change)[places]
+        self._before, self._dots, self._windows = self._dots, _Dots(places, colours, np.zeros(len(places))), []
+
+    def edit(self, age: int, guide: Pixels | None = None) -> float:
+        used, width, rng = self._used, self._context.source.shape[1], self._rng
+        count = min(max(round(used * SHARE / math.sqrt(1 + age / 25) * rng.lognormal(0, 0.5)), 1), used, 64)
+        self._windows = [self._spotlight.draw(1) for _ in range(count)]
+        places = np.array([rows.start * width + columns.start for rows, columns in self._windows])
+        colours = self._new_colours(places) if guide is None else guide.reshape(self._flat.shape)[places] > 0
+        # The weakest go last, where a lower strength drops them. Far fewer dots are kept than a large image has.
+        order = np.argsort(-self._dots.worths[:used] + rng.normal(0, DOUBT * self._typical or 1, used))
+        order = np.concatenate([order, np.arange(used, min(2 * used + 16, len(self._dots.places)))])
+        self._before = _Dots(*(values[order] for values in self._dots))
+        self._dots, self._leaving = _Dots(*(values.copy() for values in self._before)), np.arange(used - count, used)
+        for values, new in zip(self._dots, (places, colours, self._before.worths[self._leaving].mean()), strict=True):
+            values[count:used] = values[: used - count].copy()
+            values[:count] = new
+        return 6 * math.sqrt(count / used)
+
+    def extend(self, factor: float) -> bool:
+        return False
+
+    def keep(self, gain: float = 0.0) -> None:
+        if self._windows:
+            self._dots.worths[: len(self._windows)] += self._each(gain)
+        for window in self._windows:
+            self._spotlight.reward(window)
+
+    def undo(self, gain: float = 0.0) -> None:
+        """New dots are worth next to nothing on average, so a loss is what the old ones were worth."""
+        self._dots = self._before
+        if self._windows:
+            self._dots.worths[self._leaving] = (self._dots.worths[self._leaving] - self._each(gain)) / 2
+
+    def _each(self, gain: float) -> float:
+        self._typical += 0.05 * (abs(gain) / len(self._windows) - self._typical)
+        return gain / len(self._windows)
+
+    def _new_colours(self, places: NDArray[np.int64]) -> Pixels:
+        furthest = self._flat[places] < 0.5
+        changed = self._rng.random(furthest.shape) < OTHER_COLOUR / (1 if furthest.shape[1] > 1 else 2.5)
+        colours: Pixels = (furthest ^ changed).astype(np.float32)
+        return colours
