@@ -15,7 +15,8 @@ import PIL.Image
 from playwright.sync_api import sync_playwright
 
 from benchmarks import common
-from misread.airt.target import ONNXTarget
+from misread.airt import patch_search
+from misread.airt.target import ArrayTarget, ONNXTarget
 from misread.evaluation import Evaluation
 
 WEIGHTS = np.random.default_rng(0).normal(size=(16 * 16 * 3, 10))
@@ -23,6 +24,28 @@ WEIGHTS = np.random.default_rng(0).normal(size=(16 * 16 * 3, 10))
 
 def linear(batch):
     return (batch.reshape(len(batch), -1) - 0.5) @ WEIGHTS
+
+
+def search_time(photos, labels):
+    """The default search's own time: from each reply to its next candidate."""
+    model = common.onnx_model("mobilenet", threads=1)
+
+    def timed(context):
+        steps, replies = patch_search()(context), None
+        while True:
+            started = time.perf_counter()
+            try:
+                candidates = steps.send(replies)
+            except StopIteration:
+                return
+            seconds.append(time.perf_counter() - started)
+            replies = yield candidates
+
+    for access, function in {"labels": lambda batch: model(batch).argmax(1), "scores": model}.items():
+        for norm in ("l2", "linf", "l0"):
+            seconds = []
+            Evaluation(ArrayTarget(function, batch_size=1), photos, labels, norm=norm, search=timed).run_sync()
+            print(f"{access}, {norm}: the search takes {np.mean(seconds) * 1000:.2f} ms a query")
 
 
 def share_in_model(photos, labels, **bound):
@@ -69,6 +92,7 @@ def growth(scratch):
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).absolute()
     pixels, classes = (part[:16] for part in common.photos(folder, "tune"))
+    search_time(pixels[1:2], classes[1:2])
     share_in_model(pixels, classes, norm="linf", eps=2 / 255)
     share_in_model(pixels, classes, norm="l2")
     with tempfile.TemporaryDirectory() as temporary:

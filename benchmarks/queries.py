@@ -95,7 +95,11 @@ def other_model(model):
     ours, theirs = (
         run(f"{model}-{a.__name__}", a, "linf", 600, **rules) for a in (contestants.misread, contestants.square)
     )
-    print(f"{model}, scores at 2/255: mean {cost(ours, confirmation=1):.0f}; Square {cost(theirs):.0f}", flush=True)
+    fooled = [
+        sum(counter.cost() < last for counter in each) for each, last in ((ours, 390), (ours, 590), (theirs, 600))
+    ]
+    print(f"{model}, scores at 2/255: mean {cost(ours, 400, 1):.0f} of 400, {cost(ours, 600, 1):.0f} of 600;", end=" ")
+    print(f"Square {cost(theirs):.0f} of 600. Fooled: {fooled}", flush=True)
     ours = run(f"{model}-labels", contestants.misread, "l2", 500, model=model, count=6, access="labels")
     theirs = run(f"{model}-art", contestants.art_hop_skip_jump, "l2", 2500, model=model, count=6, rounds=False)
     print(f"{model}, labels, l2: {distance(ours, 500):.2f} after 500; ART {distance(theirs, 2500):.2f} after 2500")

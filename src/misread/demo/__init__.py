@@ -12,7 +12,7 @@ from misread.image import Image
 from misread.scorers import image_distance, margin, misclassified
 from misread.text import printable
 
-SHOWN = 9
+SHOWN = 11
 
 
 def run(out: Path) -> None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from misread.airt.target import ArrayTarget
 from misread.errors import ImageError
 from misread.evaluation.dataset import Item
 from misread.evaluation.examiner import Examiner
@@ -52,5 +53,6 @@ async def preview(
             lines.append(f"{item.name}{'' if item.label is None else f' ({examiner.names(labels)})'}: {top}")
             if len(seconds) >= count:
                 break
-    each = sorted(seconds or [0.0])[(len(seconds) - 1) // 2] / target.manners.concurrency / workers
+    at_once = workers if isinstance(target, ArrayTarget) else target.manners.concurrency
+    each = sorted(seconds or [0.0])[(len(seconds) - 1) // 2] / at_once
     return Preview(lines, queries, queries * max(each, 1 / (target.manners.rate_limit or float("inf"))) / 3600)

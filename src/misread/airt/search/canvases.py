@@ -15,6 +15,7 @@ LARGEST_SIDE, SMALLEST_SIDE, HALF_LIFE = 58 / 224, 12 / 224, 75
 L2_EDITS = (0.3, 0.3, 0.2, 0.2)
 """The odds of repainting a window, scaling it, and blending in a texture or smooth colour."""
 GAIN, BLEND, CENTRE_WEIGHT = 1.5, 0.7, 0.8
+GUIDED_BLEND = 1.1
 TINY = 256
 
 
@@ -178,7 +179,9 @@ class L2Canvas(_Dense):
                 blend = self._paint(before.shape) * textures.bump(before.shape)
             else:
                 blend = textures.smooth_noise(self._rng, before.shape, self._pattern.shape, textures.GREEN_MAGENTA)
-            self._step = blend * np.float32(BLEND * length / (norms.length(blend, "l2") or 1))
+            self._step = blend * np.float32(
+                (BLEND if guide is None else GUIDED_BLEND) * length / (norms.length(blend, "l2") or 1)
+            )
         self._is_repaint = kind == 0
         self._take_step(length)
         return size

@@ -17,7 +17,7 @@ from misread.optimization import Context
 if TYPE_CHECKING:
     from misread.airt.search.surrogate import Surrogate
 
-OPENING_STEPS, OPENING_LEVELS, MOMENTUM = 18, 4.0, 0.6
+OPENING_STEPS, OPENING_LEVELS, MOMENTUM = 10, 4.0, 0.6
 EDITS_FOR_EACH_GRADIENT = 5
 LEAST_SHARE, MOST_SHARE = 0.02, 0.85
 

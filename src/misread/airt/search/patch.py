@@ -142,7 +142,7 @@ class _Patches:
     def _openings(self) -> list[Pixels | None]:
         """None stands for a fresh texture."""
         context, guided = self._context, self._guide.openings() if self._guide else []
-        count = min(TEXTURES // (6 if guided else 1), math.isqrt(context.source.size), context.budget // 4)
+        count = min(TEXTURES // (3 if guided else 1), math.isqrt(context.source.size), context.budget // 4)
         return [*guided, *[None] * max(count, 1)]
 
     def _open_at_bound(self) -> Steps[bool]:

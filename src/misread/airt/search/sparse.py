@@ -23,6 +23,9 @@ class _Dots(NamedTuple):
     colours: Pixels
     worths: NDArray[np.float64]
 
+    def take(self, order: NDArray[np.int64]) -> "_Dots":
+        return _Dots(self.places[order], self.colours[order], self.worths[order])
+
 
 class L0Canvas:
     """The strength is how many of the dots are used, from the front."""
@@ -65,11 +68,10 @@ class L0Canvas:
         # The weakest go last, where a lower strength drops them. Far fewer dots are kept than a large image has.
         order = np.argsort(-self._dots.worths[:used] + rng.normal(0, DOUBT * self._typical or 1, used))
         order = np.concatenate([order, np.arange(used, min(2 * used + 16, len(self._dots.places)))])
-        self._before = _Dots(*(values[order] for values in self._dots))
-        self._dots, self._leaving = _Dots(*(values.copy() for values in self._before)), np.arange(used - count, used)
-        for values, new in zip(self._dots, (places, colours, self._before.worths[self._leaving].mean()), strict=True):
-            values[count:used] = values[: used - count].copy()
-            values[:count] = new
+        self._before, self._leaving = self._dots.take(order), np.arange(used - count, used)
+        self._dots = self._before.take(np.concatenate([np.roll(np.arange(used), count), np.arange(used, len(order))]))
+        self._dots.places[:count], self._dots.colours[:count] = places, colours
+        self._dots.worths[:count] = self._before.worths[self._leaving].mean()
         return 6 * math.sqrt(count / used)
 
     def extend(self, factor: float) -> bool:
