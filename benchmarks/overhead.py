@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 
-SIDE, QUERIES, REPEATS = 224, 2000, 5
+SIDE, QUERIES, REPEATS = 224, 2000, 3
 SOURCE = (np.random.default_rng(0).integers(60, 196, (SIDE, SIDE, 3)) / 255).astype(np.float32)
 CHANNELS_FIRST = SOURCE.reshape(1, 3, SIDE, SIDE)  # the model sees the same values in the same order
 WEIGHTS = np.random.default_rng(1).normal(0, 0.05, SOURCE.size).astype(np.float32)

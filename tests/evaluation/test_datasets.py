@@ -61,7 +61,7 @@ def test_an_earlier_report_inside_the_folder_is_no_data(folder):
     [
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r").replace(",1", ",1.00E+00"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t").replace("image\tlabel", " Image \tLABEL"),
         "Labels, by image,,\n\n" + CLEAN.replace("\n", ",\n,,\n"),

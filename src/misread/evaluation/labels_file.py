@@ -79,8 +79,16 @@ def _table(path: Path, text: str, separator: str) -> list[Row] | None:
                 f"Put quotes around any value that holds {separator!r}."
             )
         image, label = (cells[column] if column < len(cells) else "" for column in columns)
-        rows.append(Row(line, image, re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", label)))  # a spreadsheet's 3.0 is class 3
+        rows.append(Row(line, image, _as_typed(label)))
     return rows
+
+
+def _as_typed(label: str) -> str:
+    """A spreadsheet or NumPy writes class 3 as 3.0, 3,00 or 3.0e+00."""
+    if re.fullmatch(r"\d+[.,]0{1,2}|\d(\.\d+)?[eE]\+\d\d?", label):
+        number = float(label.replace(",", "."))
+        return str(int(number)) if number.is_integer() else label
+    return label
 
 
 def _filled_lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
