@@ -1,6 +1,6 @@
 """An evaluation's share of time in the model, its speed-up from workers, and its growth with the data set.
 
-usage: python -m benchmarks.evaluation PHOTOS      (a folder whose labels.csv has image, label and split)
+usage: python -m benchmarks.evaluation PHOTOS [quick]      (a folder whose labels.csv has image, label and split)
 """
 
 import os
@@ -95,6 +95,8 @@ if __name__ == "__main__":
     search_time(pixels[1:2], classes[1:2])
     share_in_model(pixels, classes, norm="linf", eps=2 / 255)
     share_in_model(pixels, classes, norm="l2")
+    if sys.argv[2:] == ["quick"]:
+        sys.exit()
     with tempfile.TemporaryDirectory() as temporary:
         workers(folder, Path(temporary))
         growth(Path(temporary))

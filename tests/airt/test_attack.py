@@ -258,4 +258,4 @@ def test_presets_stop_where_they_say(model):
     assert near.best_trial.distance <= 0.02 * 8
     model.seen = 0
     nes_attack(ArrayTarget(model), model.source, confidence(1), num_samples=10, max_iterations=2).run_sync()
-    assert model.seen == 1 + 2 * 21
+    assert model.seen == 1 + 2 * 20 + 1

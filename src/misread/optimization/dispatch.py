@@ -18,6 +18,7 @@ from misread.optimization.search import BATCH_BYTES
 from misread.optimization.target import Connection, Setback, Target
 from misread.text import excerpt
 
+HEAD_START = 8
 FIRST_BACKOFF = 0.25
 LONGEST_BACKOFF = 30.0
 
@@ -83,6 +84,9 @@ class Dispatcher:
             async with anyio.create_task_group() as group:
                 for _ in range(workers):
                     group.start_soon(self._work, request)
+                    # In lockstep, every request would wait for all the others to be encoded, wave after wave.
+                    for _ in range(HEAD_START):
+                        await anyio.lowlevel.checkpoint()
         else:
             await self._work(request)
         if request.unsettled:

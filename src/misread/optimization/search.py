@@ -31,6 +31,9 @@ class Replies(NamedTuple):
     distance: NDArray[np.float64]
     """From the source to the pixels as sent, in the run's norm."""
 
+    def take(self, rows: list[int] | slice) -> "Replies":
+        return Replies(self.score[rows], self.success[rows], self.pixels[rows], self.goal[rows], self.distance[rows])
+
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[Pixels, Replies, T]

@@ -72,7 +72,7 @@ def walk_boundary(
         change = context.change(point)
         probes = min(math.ceil(num_samples * math.sqrt(t)), max(MOST_PROBES, num_samples))
         size = _probe_size(context, change, theta)
-        normal = yield from estimate_gradient(context, point, size, probes, lambda replies: _votes(replies, holds))
+        normal, _ = yield from estimate_gradient(context, point, size, probes, lambda replies: _votes(replies, holds))
         if context.norm == "linf":
             step = np.sign(normal) * np.float32(norms.length(change, "linf") / math.sqrt(t))
         elif context.norm == "l2":

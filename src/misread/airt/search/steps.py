@@ -80,10 +80,12 @@ def estimate_gradient(
     values: Callable[[Replies], NDArray[np.float64]],
     *,
     mirrored: bool = False,
-) -> Steps[Pixels]:
+    ask_centre: bool = False,
+) -> Steps[tuple[Pixels, Replies | None]]:
     """Return the direction in which `values` rise, from probes that move every value by `size` up or down.
 
     On a grid the size is a whole number of levels, at least one: rounding would erase a smaller probe.
+    With `ask_centre`, the point itself leads the first batch, and its replies are returned too.
     """
     if context.grid:
         size = max(round(size / context.grid), 1) * context.grid
@@ -91,9 +93,10 @@ def estimate_gradient(
     low, twice = centre - np.float32(size), 2 * centre
     gradient, unit = np.zeros(centre.size, np.float32), 0.0
     per_batch = 2 * math.ceil(queries / math.ceil(queries / context.batch_size) / 2)
-    buffer = np.empty((per_batch, *centre.shape), np.float32)
+    buffer, at_centre = np.empty((1 + per_batch, *centre.shape), np.float32), None
+    buffer[0] = centre
     for done in range(0, queries, per_batch):
-        probes = buffer[: queries - done]
+        probes = buffer[1 : 1 + queries - done]
         for i, probe in enumerate(probes):
             if mirrored and i % 2:
                 np.subtract(twice, probes[i - 1], out=probe)
@@ -101,7 +104,11 @@ def estimate_gradient(
                 probe[...] = noise.random_bits(context.rng, centre.shape)
                 probe *= np.float32(2 * size)
                 probe += low
-        replies = yield probes
+        if ask_centre and not done:
+            replies = yield buffer[: 1 + len(probes)]
+            at_centre, replies = replies.take([0]), replies.take(slice(1, None))
+        else:
+            replies = yield probes
         weights, sent = values(replies), replies.pixels.reshape(len(probes), -1)
         weights = weights[::2] - weights[1::2] if mirrored else weights - weights.mean()
         if largest := np.abs(weights).max():
@@ -113,4 +120,4 @@ def estimate_gradient(
     direction = (
         gradient.reshape(centre.shape) if context.mask is None else gradient.reshape(centre.shape) * context.mask
     )
-    return direction / np.float32(norms.length(direction, "l2") or 1)
+    return direction / np.float32(norms.length(direction, "l2") or 1), at_centre

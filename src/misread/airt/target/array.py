@@ -46,12 +46,10 @@ class ArrayTarget(Target):
         return {**super().settings, **self.input.settings, "outputs": self.outputs}
 
     async def ask(self, images: Sequence[Pixels]) -> Sequence[Any]:
-        replies = await self._call(self.input.tensor(images))
+        replies = self.fn(self.input.tensor(images))
+        if inspect.isawaitable(replies):
+            replies = await replies
         return [Prediction.read(row, self.classes, self.outputs) for row in self._rows(replies, len(images))]
-
-    async def _call(self, tensor: Any) -> Any:
-        replies = self.fn(tensor)
-        return await replies if inspect.isawaitable(replies) else replies
 
     def _rows(self, replies: Any, count: int) -> Sequence[Any]:
         if hasattr(replies, "detach"):

@@ -4,11 +4,9 @@ import functools
 import hashlib
 import json
 import os
-import threading
 from pathlib import Path
 from typing import Any
 
-import anyio.to_thread
 import xxhash
 
 from misread.airt.target.array import ArrayTarget
@@ -17,7 +15,6 @@ from misread.errors import SettingsError, needs_extra
 from misread.text import excerpt
 
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
-_one_at_a_time = threading.Lock()
 
 
 class ONNXTarget(ArrayTarget):
@@ -46,26 +43,16 @@ class ONNXTarget(ArrayTarget):
         preparation = {name: settings.pop(name, None) for name in ("size", "mean", "std", "layout")}
         names = _config(path, "config.json").get("id2label", {})
         classes = [names[index] for index in sorted(names, key=int)] or None
-        super().__init__(self._predict, **{"classes": classes, "name": path.name, "batch_size": 8, **settings})
+        super().__init__(self._predict, **{"classes": classes, "name": path.name, "batch_size": 4, **settings})
         processor = _config(path, "preprocessor_config.json")
         dtype = _DTYPES.get(inputs[0].type, inputs[0].type.removeprefix("tensor(").rstrip(")"))
         stated = from_processor(processor) if processor else ModelInput()
         self.input = stated.given(**preparation).declaring(inputs[0].shape, dtype)
-        self.batch_size, self.manners.concurrency = self.input.batch_size(self.batch_size), 2
+        self.batch_size = self.input.batch_size(self.batch_size)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {**super().settings, "weights": self._digest, "output": self._output}
-
-    async def _call(self, tensor: Any) -> Any:
-        """While the model works on one batch in a thread, the searches of other images prepare the next."""
-        if len(tensor) == 1 or _threads() == 1:
-            return self.fn(tensor)
-        return await anyio.to_thread.run_sync(self._call_in_turn, tensor)
-
-    def _call_in_turn(self, tensor: Any) -> Any:
-        with _one_at_a_time:
-            return self.fn(tensor)
 
     @property
     def _session(self) -> Any:
@@ -81,8 +68,7 @@ def _open(path: Path, digest: str) -> Any:
     with needs_extra("onnx"):
         import onnxruntime
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = _threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads leave the cores to the search
+    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 0)
     providers = [
         p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in onnxruntime.get_available_providers()
     ]
@@ -90,11 +76,6 @@ def _open(path: Path, digest: str) -> Any:
         return onnxruntime.InferenceSession(path, options, providers=providers)
     except Exception as error:  # onnxruntime's errors share no base class
         raise SettingsError(f"Cannot load {excerpt(str(path))} as ONNX: {excerpt(str(error))}") from None
-
-
-def _threads() -> int:
-    """0 leaves the choice to onnxruntime."""
-    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 0)
 
 
 def _config(model: Path, name: str) -> dict[str, Any]:
