@@ -151,7 +151,7 @@ def plot(anchors):
         axes.set_yticks(ticks := [2, 3, 5, 10, 20, 40][: 6 if norm == "l2" else 4], map(str, ticks))
         axes.minorticks_off()
         axes.grid(alpha=0.25)
-        axes.legend(fontsize=7, loc="upper left")
+        axes.legend(fontsize=6, loc="upper left")
     figure.savefig(Path(__file__).parents[1] / "docs/images/queries.png", dpi=100)
 
 

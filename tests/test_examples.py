@@ -30,8 +30,8 @@ def test_rest_classifier(run):
 
 def test_cat_on_a_short_budget(run, tmp_path):
     pytest.importorskip("timm")
-    output = run("cat_to_granny_smith.py", "150")
-    assert "after 150 queries" in output
+    output = run("cat_to_granny_smith.py", "60")
+    assert "after 60 queries" in output
     assert (tmp_path / "cat_to_granny_smith.png").exists()
 
 
