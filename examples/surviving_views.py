@@ -42,7 +42,7 @@ panels = []
 for name, (result, unit, transforms) in attacks.items():
     image = misread.Image(result)
     rate = survival(model, image, transforms, label_is("desktop computer")).rate
-    panels.append((image, f"{name}: holds on {rate:.0%} of {unit}"))
+    panels.append((image, f"{name}: {rate:.0%} of {unit}"))
     print(panels[-1][1])
     plot_survival(model, image, ["desktop computer", "Egyptian cat"]).savefig(f"{name.lower().replace(' ', '_')}.png")
 captioned(panels).save("surviving.png")

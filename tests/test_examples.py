@@ -55,5 +55,5 @@ def test_hardening(run, tmp_path):
 
 def test_surviving_views_in_a_few_steps(run, tmp_path):
     pytest.importorskip("timm")
-    assert "Plain: holds on 0% of zooms" in run("surviving_views.py", "3")
+    assert "Plain: 0% of zooms" in run("surviving_views.py", "3")
     assert len(list(tmp_path.glob("*.png"))) == 5

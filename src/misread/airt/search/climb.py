@@ -129,6 +129,7 @@ class _Flatness:
 
     def __init__(self, level: float) -> None:
         self._level, self._waited, self._ties = level, 0, 0
+        self._last = level
 
     @property
     def is_flat(self) -> bool:
@@ -150,4 +151,5 @@ class _Flatness:
         if goal > self._level:
             self._level, self._waited, self._ties = goal, 0, 0
         else:
-            self._waited, self._ties = self._waited + 1, self._ties + (goal == self._level)
+            self._waited, self._ties = self._waited + 1, self._ties + (goal in (self._level, self._last))
+        self._last = goal

@@ -22,7 +22,7 @@ from misread.norms import Eps, Norm
 from misread.optimization import Context, Search, Steps
 from misread.settings import Count, Positive, checked
 
-PULL_IN = 0.98
+PULL_IN, CARRIED = 0.98, 0.98
 
 Basis: TypeAlias = Annotated[Literal["pixel", "dct"], "the directions that SimBA steps along"]
 _AddStep: TypeAlias = Callable[[Pixels, float], Pixels]
@@ -71,6 +71,8 @@ class _Simba:
                 position = moved
                 self._cut_off = wanted - candidate if boxed and self._basis == "dct" else None
                 break
+        if self._cut_off is not None:  # it fades, or it could hold the search in the wrong corner
+            self._cut_off *= np.float32(CARRIED)
         if radius is None or (boxed and self._basis == "pixel"):
             return position
         self._pace.adapt(paid or context.rng.random() < 0.5)
