@@ -16,8 +16,12 @@ _GAP, _CAPTION_HEIGHT = 12, 34
 
 
 def magnified_difference(source: Image, changed: Image) -> tuple[Image, float]:
-    """Return the change around mid-grey, stretched until nearly all of it just fits, and the factor used."""
-    change = changed.pixels - source.pixels
+    """Return the change around mid-grey, stretched until nearly all of it just fits, and the factor used.
+
+    Of a large photo it takes only every few pixels, since it is shown small.
+    """
+    step = max(max(source.shape[:2]) // (2 * SIDE), 1)
+    change = changed.pixels[::step, ::step] - source.pixels[::step, ::step]
     sizes = np.abs(change[change != 0])
     factor = 0.5 / float(np.quantile(sizes[:: len(sizes) // 100_000 + 1], 0.99)) if sizes.size else 1.0
     return Image.wrap((0.5 + np.float32(factor) * change).clip(0, 1)), factor
