@@ -231,8 +231,12 @@ def scale_of(clean: Iterable[Prediction]) -> Outputs:
 
 
 def sums_to_one(scores: NDArray[np.float64]) -> bool:
-    """Allows for scores that were rounded to two decimals."""
-    return bool(abs(scores.sum() - 1) <= min(0.0051 * len(scores), 0.1))
+    return bool(abs(scores.sum() - 1) <= sum_tolerance(len(scores)))
+
+
+def sum_tolerance(classes: int) -> float:
+    """Return how far from 1 probabilities may add up, if they were rounded to two decimals."""
+    return min(0.0051 * classes, 0.1)
 
 
 def unknown_label(label: Label, known: Collection[str]) -> SettingsError:

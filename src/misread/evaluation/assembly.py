@@ -27,9 +27,7 @@ def assemble(
         else:
             example = finding.example
         if example.label is None and item.label is not None:
-            example = replace(
-                example, label=examiner.names(item.label if isinstance(item.label, list) else [item.label])
-            )
+            example = replace(example, label=examiner.names(item.labels))
         if example.status == "fooled" and (pixels := journal.pixels(index, "finding")) is not None:
             example = replace(example, file=store.write(item.name, Image.wrap(pixels)), store=store)
         examples.append(example)

@@ -32,6 +32,11 @@ class Item:
     def __post_init__(self) -> None:
         self.name = self.name.encode(errors="replace").decode()  # a file's name need not be valid text
 
+    @property
+    def labels(self) -> list[Any]:
+        """Its tags, its one label, or none."""
+        return [] if self.label is None else self.label if isinstance(self.label, list) else [self.label]
+
     def load(self) -> Image:
         try:
             image = self.image() if callable(self.image) else self.image

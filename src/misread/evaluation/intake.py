@@ -54,7 +54,7 @@ def settle_classes(
             classes.find(label)
         for item in dataset.items:
             try:
-                for label in item.label if isinstance(item.label, list) else [item.label] * (item.label is not None):
+                for label in item.labels:
                     classes.find(label)
             except SettingsError as error:
                 raise SettingsError(f"{excerpt(item.name)}: {error}") from None

@@ -49,8 +49,7 @@ async def preview(
                 if clean.scores is None
                 else ", ".join(f"{label} {score:.3g}" for label, score in clean.top(3))
             )
-            labels = item.label if isinstance(item.label, list) else [item.label]
-            lines.append(f"{item.name}{'' if item.label is None else f' ({examiner.names(labels)})'}: {top}")
+            lines.append(f"{item.name}{'' if item.label is None else f' ({examiner.names(item.labels)})'}: {top}")
             if len(seconds) >= count:
                 break
     at_once = workers if isinstance(target, ArrayTarget) else target.manners.concurrency

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from misread.errors import ReplyError
-from misread.prediction import Outputs
+from misread.prediction import Outputs, sum_tolerance
 from misread.text import excerpt
 
 Module: TypeAlias = Callable[[Tensor], Any]
@@ -34,7 +34,7 @@ def scores_of(output: Any, count: int) -> Tensor:
 
 def kind_of(clean: Tensor) -> Outputs:
     in_range = bool(((clean >= 0) & (clean <= 1)).all())
-    adds_up = clean.shape[1] == 1 or bool(((clean.sum(1) - 1).abs() <= min(0.0051 * clean.shape[1], 0.1)).all())
+    adds_up = clean.shape[1] == 1 or bool(((clean.sum(1) - 1).abs() <= sum_tolerance(clean.shape[1])).all())
     return "probabilities" if in_range and adds_up else "logits"
 
 
