@@ -1,7 +1,6 @@
 """The four ways to measure a change, on the 0-to-1 scale, over the whole image."""
 
 import math
-from fractions import Fraction
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +9,7 @@ from pydantic import BeforeValidator
 from misread.errors import SettingsError
 from misread.image import LEVEL, Pixels
 from misread.settings import NonNegative, Positive
+from misread.text import number
 
 
 def lower_case(name: Any) -> Any:
@@ -17,12 +17,7 @@ def lower_case(name: Any) -> Any:
 
 
 def _from_fraction(eps: Any) -> Any:
-    if not isinstance(eps, str) or "/" not in eps:
-        return eps
-    try:
-        return float(Fraction(eps.replace(" ", "")))
-    except (ValueError, ArithmeticError):
-        raise ValueError("Write a number, or a fraction such as 4/255") from None
+    return number(eps) if isinstance(eps, str) else eps
 
 
 Norm: TypeAlias = Annotated[Literal["l2", "linf", "l1", "l0"], BeforeValidator(lower_case)]

@@ -92,6 +92,14 @@ class Prediction:
         """Whether this is the one output of a two-class model."""
         return self.scores is not None and self.listed is None and len(self.scores) == 1
 
+    @property
+    def looks_multi_label(self) -> bool:
+        """Whether the scores are each from 0 to 1, but do not add up to 1."""
+        scores = self.scores
+        if scores is None or len(scores) < 2 or scores.min() < 0 or scores.max() > 1 or sums_to_one(scores):
+            return False
+        return self.listed is None or bool(scores.sum() > 1)
+
     def reading_as(self, outputs: Outputs | None) -> "Prediction":
         """Return this prediction with its single output taken as `outputs`, unless the user has said otherwise."""
         return replace(self, outputs=outputs) if outputs and self.is_single and not self.outputs else self

@@ -1,4 +1,4 @@
-"""Other people's text, made safe to show."""
+"""Other people's text, made safe to show, or read as a number."""
 
 import reprlib
 
@@ -17,3 +17,12 @@ def excerpt(value: object) -> str:
     """Return the start of a value, for an error message."""
     text = value if isinstance(value, str) else _brief.repr(value)
     return printable(text[:EXCERPT_LENGTH]) + ("..." if len(text) > EXCERPT_LENGTH else "")
+
+
+def number(text: str) -> float:
+    """Read a number, or a fraction such as 4/255."""
+    above, slash, below = text.partition("/")
+    try:
+        return float(above) / float(below if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("Write a number, or a fraction such as 4/255") from None

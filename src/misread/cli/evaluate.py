@@ -35,6 +35,9 @@ def evaluate(
     eps: Annotated[str | None, _flag(ATTACK, "A bound, such as 4/255. Without it: as close as can be.", "E")] = None,
     max_queries: Annotated[int, _flag(ATTACK, "For each image (1000).", "N")] = 1000,
     total_queries: Annotated[int | None, _flag(ATTACK, "For the whole run.", "N")] = None,
+    search: Annotated[str | None, _flag(
+        ATTACK, "patch (the default), simba, hop-skip-jump, nes, zoo or module:function.", "NAME"
+    )] = None,
     surrogate: Annotated[list[str] | None, _flag(ATTACK, "A model whose gradients guide it.", "timm:NAME")] = None,
     gradients: Annotated[bool, _flag(ATTACK, "Use a torch model's own gradients.", None, "--gradients")] = False,
     mask: Annotated[Path | None, _flag(ATTACK, "An image that is white where pixels may change.", "PNG")] = None,
@@ -42,6 +45,7 @@ def evaluate(
         ATTACK, "Hold under these, in order: view, zoom=0.9:1.4, resize=256, crop=224, jpeg=75.", "T"
     )] = None,
     search_size: Annotated[int | None, _flag(ATTACK, "Search with the shorter side at this size.", "N")] = None,
+    no_quantize: Annotated[bool, _flag(ATTACK, "Send floats, not 8-bit pixels.", None, "--no-quantize")] = False,
     seed: Annotated[int, _flag(ATTACK, "(0)", "N")] = 0,
     workers: Annotated[int | None, _flag(ATTACK, "Processes of one thread each, for a local model.", "N")] = None,
     scheduler: Annotated[str | None, _flag(ATTACK, "A Dask cluster, for a local model.", "ADDRESS")] = None,
@@ -94,8 +98,8 @@ def evaluate(
     from misread.evaluation import Evaluation
 
     with exiting_on_errors(), ExitStack() as stack:
-        bound: dict[str, Any] = dict(norm=norm, eps=eps)
-        _check_flags(bound["norm"], bound["eps"], fail_under, per_class, bool(labels and no_labels))
+        bound: dict[str, Any] = dict(norm=norm, eps=eps, quantize=not no_quantize)
+        _check_flags(fail_under, per_class, bool(labels and no_labels), **bound)
         fooled_means = options.criterion(target, top_k, groups, threshold or [], change, criterion)
         settings = {
             **{name: options.numbers(f"--{name}", text) for name, text in dict(size=size, mean=mean, std=std).items()},
@@ -119,6 +123,7 @@ def evaluate(
             search_size=search_size,
             survival=options.transforms(survival),
             survival_views=survival_views,
+            search=options.search(search),
             gradients=gradients,
             surrogates=surrogate or (),
             mask=mask,
@@ -134,10 +139,10 @@ def evaluate(
 
 @checked
 def _check_flags(
-    norm: Norm | None, eps: Eps | None, fail_under: float | None, per_class: bool, both_labels: bool
+    fail_under: float | None, per_class: bool, both_labels: bool, norm: Norm | None, eps: Eps | None, quantize: bool
 ) -> None:
     """Before a model is loaded, which can take a while."""
-    norms.bound(norm, eps)
+    norms.bound(norm, eps, quantize)
     if fail_under is not None and eps is None:
         raise SettingsError("--fail-under needs --eps and --norm: with no bound, any model can be fooled.")
     if fail_under is not None and not 0 <= fail_under <= 1:

@@ -7,17 +7,17 @@ import re
 import shlex
 import subprocess
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from misread.airt import search as searches
 from misread.airt.target.loading import import_object
 from misread.errors import SettingsError
 from misread.evaluation import criteria
 from misread.evaluation.labels_file import read_lines, read_text
-from misread.text import excerpt
+from misread.text import excerpt, number
 from misread.transforms import JPEG, Crop, RandomView, Resize, Transform, zoom
 
 
@@ -26,8 +26,8 @@ def numbers(flag: str, text: str | None) -> Any:
     if text is None:
         return None
     try:
-        values = [float(Fraction(part)) for part in re.split(r"[\s,;xX]+", text.strip("[]() "))]
-    except (ValueError, ArithmeticError):
+        values = [number(part) for part in re.split(r"[\s,;xX]+", text.strip("[]() "))]
+    except ValueError:
         raise SettingsError(f"{flag} {excerpt(text)}: give a number, or several with commas between.") from None
     return values[0] if len(values) == 1 else values
 
@@ -78,6 +78,14 @@ def _thresholds(given: Sequence[str]) -> Any:
     if "" in each and len(given) > 1:
         raise SettingsError("Give --threshold once as a number, or for each tag as TAG=NUMBER.")
     return each.get("", each)
+
+
+def search(name: str | None) -> Any:
+    if name is None or ":" in name:
+        return name and import_object(name)
+    if (maker := f"{name.strip().lower().replace('-', '_')}_search") not in searches.__all__:
+        raise SettingsError(f"--search {excerpt(name)}: give patch, simba, hop-skip-jump, nes, zoo or module:function.")
+    return None if maker == "patch_search" else getattr(searches, maker)()
 
 
 def transforms(given: Sequence[str] | None) -> list[Transform] | None:

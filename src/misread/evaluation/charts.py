@@ -1,14 +1,14 @@
-"""The two curves of a report's page, as coordinates for inline SVG."""
+"""The curves of a report's page, as coordinates for inline SVG."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from misread import norms
-from misread.evaluation.example import CHECKPOINTS
+from misread.evaluation.example import CHECKPOINTS, DEGREES, ZOOMS
 
 if TYPE_CHECKING:
     from misread.evaluation.report import Report
@@ -24,18 +24,35 @@ class Chart:
     x_label: str
     end: float
     points: Sequence[tuple[float, float]]
-    """Each is an x, and a share from 0 to 1 that holds from there on."""
+    """Each is an x, and a share from 0 to 1."""
+
+    start: float = 0.0
+    is_stepped: bool = True
+    """Whether each share holds until the next point, or a straight line joins the two."""
 
     @property
     def path(self) -> str:
-        steps = (f"H{x / self.end * WIDTH:.1f}V{(1 - y) * HEIGHT:.1f}" for x, y in self.points)
-        return f"M0 {(1 - self.points[0][1]) * HEIGHT:.1f}{''.join(steps)}H{WIDTH}"
+        places = [(self._across(x), (1 - y) * HEIGHT) for x, y in self.points]
+        moves = (f"H{x:.1f}V{y:.1f}" if self.is_stepped else f"L{x:.1f} {y:.1f}" for x, y in places)
+        return f"M0 {places[0][1]:.1f}{''.join(moves)}H{WIDTH}"
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        power = 10 ** math.floor(math.log10(self.end / 5))
-        step = next(power * factor for factor in (1, 2, 5, 10) if self.end / (power * factor) <= 5)
-        return [(i * step / self.end * WIDTH, f"{i * step:,.10g}") for i in range(int(self.end / step + 1e-9) + 1)]
+        span = self.end - self.start
+        power = 10 ** math.floor(math.log10(span / 5))
+        step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= 5)
+        multiples = range(math.ceil(self.start / step - 1e-9), math.floor(self.end / step + 1e-9) + 1)
+        return [(self._across(i * step), f"{i * step:,.10g}") for i in multiples]
+
+    def _across(self, x: float) -> float:
+        return (x - self.start) / (self.end - self.start) * WIDTH
+
+
+def of(report: "Report") -> list[Chart]:
+    if not report.tally.measured:
+        return []
+    by_queries = [] if report.setup.gradients else [success_against_queries(report)]
+    return [accuracy_against_distance(report), *by_queries, *probability_against_pose(report)]
 
 
 def accuracy_against_distance(report: "Report") -> Chart:
@@ -72,3 +89,14 @@ def success_against_queries(report: "Report") -> Chart:
         setup.max_queries,
         [(place, count / (tally.correct or 1)) for place, count in zip(places, counts, strict=True)],
     )
+
+
+def probability_against_pose(report: "Report") -> Iterator[Chart]:
+    for name, unit, places, rows in (
+        ("zoom", "Zoom", ZOOMS, [example.by_zoom for example in report.examples]),
+        ("rotation", "Degrees", DEGREES, [example.by_rotation for example in report.examples]),
+    ):
+        if rows := [row for row in rows if len(row) == len(places)]:
+            caption = "Of each success's wrong answer, on average."
+            points = list(zip(places, np.mean(rows, axis=0), strict=True))
+            yield Chart(f"Probability against {name}", caption, unit, places[-1], points, places[0], is_stepped=False)

@@ -15,7 +15,8 @@ import anyio
 import anyio.to_thread
 import cloudpickle
 
-from misread.evaluation.examiner import Case, Examiner, Finding
+from misread.evaluation.examination import Case, Finding, examine
+from misread.evaluation.rules import Rules
 from misread.optimization import Target
 from misread.optimization.account import Account
 from misread.optimization.dispatch import Dispatcher
@@ -33,7 +34,7 @@ class Crew(Protocol):
     def capacity(self) -> int:
         """How many cases to keep under way."""
 
-    async def examine(self, examiner: Examiner, cases: list[Case]) -> list[Finding]: ...
+    async def examine(self, rules: Rules, cases: list[Case]) -> list[Finding]: ...
 
     def halt(self, error: BaseException) -> None: ...
 
@@ -51,8 +52,8 @@ class InProcess:
     def capacity(self) -> int:
         return self._dispatcher.concurrency * self._dispatcher.batch_size
 
-    async def examine(self, examiner: Examiner, cases: list[Case]) -> list[Finding]:
-        return [await examiner.examine(case, Account(self._dispatcher, self._journal, case.index)) for case in cases]
+    async def examine(self, rules: Rules, cases: list[Case]) -> list[Finding]:
+        return [await examine(rules, case, Account(self._dispatcher, self._journal, case.index)) for case in cases]
 
 
 class Workers:
@@ -66,9 +67,9 @@ class Workers:
         self.capacity = 2 * self.processes * self.cases_per_job
         self._waiters = anyio.CapacityLimiter(self.capacity)
 
-    async def examine(self, examiner: Examiner, cases: list[Case]) -> list[Finding]:
+    async def examine(self, rules: Rules, cases: list[Case]) -> list[Finding]:
         answers = [self._journal.export(case.index) for case in cases]
-        future = self._executor.submit(_work, self._target, _Parcel(examiner), cases, answers)
+        future = self._executor.submit(_work, self._target, _Parcel(rules), cases, answers)
         try:
             results = await anyio.to_thread.run_sync(future.result, abandon_on_cancel=True, limiter=self._waiters)
         finally:
@@ -136,16 +137,16 @@ def _unpack(packed: bytes) -> _Parcel:
     return _Parcel(pickle.loads(packed))
 
 
-def _work(target: _Parcel, examiner: _Parcel, cases: list[Case], answers: list[Any]) -> list[tuple[Finding, list[Any]]]:
+def _work(target: _Parcel, rules: _Parcel, cases: list[Case], answers: list[Any]) -> list[tuple[Finding, list[Any]]]:
     findings: dict[int, Finding] = {}
 
-    async def examine(crew: InProcess, case: Case) -> None:
-        (findings[case.index],) = await crew.examine(examiner.contents, [case])
+    async def examine_one(crew: InProcess, case: Case) -> None:
+        (findings[case.index],) = await crew.examine(rules.contents, [case])
 
     async def examine_all() -> None:
         async with Dispatcher.open(target.contents) as dispatcher, task_group() as group:
             for case in cases:
-                group.start_soon(examine, InProcess(dispatcher, journal), case)
+                group.start_soon(examine_one, InProcess(dispatcher, journal), case)
 
     with Journal(None) as journal:
         for case, rows in zip(cases, answers, strict=True):

@@ -1,6 +1,5 @@
 """A whole data set against one target."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
@@ -21,19 +20,19 @@ from misread.errors import SettingsError, StorageError
 from misread.evaluation import assembly, crews
 from misread.evaluation.campaign import Campaign
 from misread.evaluation.criteria import Criterion, CriterionLike
-from misread.evaluation.examiner import Examiner
-from misread.evaluation.example import Setup
+from misread.evaluation.example import SWEEP_QUERIES, Setup
 from misread.evaluation.intake import read_dataset, settle_classes
 from misread.evaluation.logbook import Logbook
 from misread.evaluation.preview import Preview, preview
 from misread.evaluation.report import Report
 from misread.evaluation.report_files import JOURNAL, refuse_earlier_run
+from misread.evaluation.rules import Rules
 from misread.image import Image, ImageLike
 from misread.norms import Eps, Norm
 from misread.optimization import Search, Target
 from misread.optimization.dispatch import Dispatcher
 from misread.optimization.interrupt import attach, run_sync, task_group, until_interrupted
-from misread.optimization.journal import Journal, fingerprint
+from misread.optimization.journal import Journal, digest
 from misread.optimization.search import SearchLike
 from misread.optimization.storage import JournalPlace, Lease, lease_journal
 from misread.settings import Count, Natural, checked, either
@@ -79,26 +78,18 @@ class Evaluation:
     ) -> None:
         self.target = as_target(target)
         self.target.check(quantize)
+        _check_means(self.target, search, surrogates, gradients, transforms, executor, workers)
         if total_queries is not None and total_queries < max_queries:
             raise SettingsError(f"total_queries={total_queries} cannot pay for one image at max_queries={max_queries}.")
-        if search is not None and len(surrogates):
-            raise SettingsError("Surrogates guide the default search. Give either search or surrogates.")
-        if gradients and not hasattr(self.target, "classifier"):
-            raise SettingsError(f"Gradients need a torch module, timm:NAME or hf:NAME, not {self.target!r}.")
-        if gradients and (search or len(surrogates) or transforms or executor or workers):
-            raise SettingsError("With gradients there is no use for a search, surrogates, transforms or workers.")
-        if survival is not None and 2 * survival_views > max_queries:
-            raise SettingsError(f"survival_views={survival_views} would take over half of max_queries={max_queries}.")
-        if executor and workers:
-            raise SettingsError("Give either executor or workers, not both.")
-        if (executor or workers) and self.target.is_remote:
+        if survival is not None and 2 * (survival_views + SWEEP_QUERIES) > max_queries:
             raise SettingsError(
-                "A URL is driven from one process, so that its rate limit holds. Raise its concurrency."
+                f"Measuring survival takes {survival_views} views and {SWEEP_QUERIES} queries for its plots, "
+                f"which is over half of max_queries={max_queries}."
             )
         fooled_means, strategy = Criterion.of(criterion), None if search is None else Search.of(search)
         norm, eps = _bound(norm, eps, strategy, quantize)
         self._dataset = read_dataset(images, labels, fooled_means)
-        self._examiner = Examiner(
+        self._rules = Rules(
             criterion=fooled_means,
             norm=norm,
             eps=eps,
@@ -112,7 +103,7 @@ class Evaluation:
             transform=None if transforms is None else Transform.of(transforms),
             search_size=search_size or _default_search_size(self.target, norm),
             survival=None if survival is None else Transform.of(survival),
-            survival_views=0 if survival is None else survival_views,
+            survival_views=survival_views,
             surrogates=load_surrogates(surrogates),
             classes=settle_classes(self._dataset, classes, self.target.classes, fooled_means),
         )
@@ -158,11 +149,11 @@ class Evaluation:
     def preview(self, images: int = 5) -> Preview:
         """Ask about a few clean images, and estimate what the whole run would take."""
         items = (self._dataset.items[index] for index in self._order)
-        most = min(len(self._order) * self._examiner.max_queries, self._total_queries or np.inf)
+        most = min(len(self._order) * self._rules.max_queries, self._total_queries or np.inf)
         return run_sync(
             preview,
             target=self.target,
-            examiner=self._examiner,
+            rules=self._rules,
             items=items,
             count=images,
             queries=int(most),
@@ -178,8 +169,8 @@ class Evaluation:
             nullcontext(lease.journal) if lease.journal else Journal(None) as journal,
         ):
             logbook = Logbook(journal)
-            examiner = replace(self._examiner, first_max_queries=journal.first("budget", self._examiner.max_queries))
-            campaign = Campaign(self._dataset.items, self._order, examiner, logbook, self._total_queries)
+            rules = replace(self._rules, first_max_queries=journal.first("budget", self._rules.max_queries))
+            campaign = Campaign(self._dataset.items, self._order, rules, logbook, self._total_queries)
             try:
                 finished = await until_interrupted(lambda: self._conduct(campaign, logbook, show))
             except BaseException as error:
@@ -206,7 +197,7 @@ class Evaluation:
         return True
 
     def _crew(self, dispatcher: Dispatcher, journal: Journal, executor: Executor | None) -> crews.Crew:
-        if self._examiner.gradients:
+        if self._rules.gradients:
             from misread.evaluation.gradients import ByGradients
 
             return ByGradients(dispatcher, journal, cast(Any, self.target))
@@ -215,41 +206,53 @@ class Evaluation:
         return crews.InProcess(dispatcher, journal)
 
     def _conclude(self, campaign: Campaign, logbook: Logbook, lease: Lease, finished: bool) -> Report:
-        lease.at_risk = not finished and any(logbook.journal.count(index) for index in self._order)
-        examiner, items = campaign.examiner, self._dataset.items
+        lease.at_risk = any(logbook.journal.count(index) for index in self._order)
+        rules, items = campaign.rules, self._dataset.items
         setup = Setup(
             model=self.target.name,
-            norm=examiner.norm,
-            eps=examiner.eps,
-            criterion=examiner.description,
-            survival=None if examiner.survival is None else repr(examiner.survival),
-            max_queries=examiner.max_queries,
-            seed=examiner.seed,
+            norm=rules.norm,
+            eps=rules.eps,
+            criterion=rules.description,
+            survival=None if rules.survival is None else repr(rules.survival),
+            max_queries=rules.max_queries,
+            seed=rules.seed,
             labelled=any(item.label is not None for item in items),
             finished=finished,
-            gradients=examiner.gradients,
+            gradients=rules.gradients,
             shape=campaign.shape,
         )
-        self.report = assembly.assemble(setup, self._dataset, self._chosen, examiner, logbook, self._out)
+        self.report = assembly.assemble(setup, self._dataset, self._chosen, rules, logbook, self._out)
+        lease.at_risk &= not finished  # only now, because a full disk could have kept the report from being written
         return self.report
 
     def _settings(self) -> dict[str, Any]:
-        examiner, items = self._examiner, [self._dataset.items[index] for index in self._chosen]
-        return {
-            **self.target.settings,
-            "images": _digest([item.name for item in items]),
-            "labels": _digest([item.label for item in items]),
-            "classes": _digest(examiner.classes),
-            "criterion": examiner.description,
-            "survival": [repr(examiner.survival), examiner.survival_views],
-            "search": examiner.search and [examiner.search.name, examiner.search.parameters],
-            "surrogates": [surrogate.name for surrogate in examiner.surrogates],
-            "mask": examiner.mask and fingerprint(Image(examiner.mask).pixels),
-            **{
-                name: getattr(examiner, name)
-                for name in ("norm", "eps", "seed", "quantize", "gradients", "search_size")
-            },
-        }
+        items = [self._dataset.items[index] for index in self._chosen]
+        data = {"images": digest([item.name for item in items]), "labels": digest([item.label for item in items])}
+        return {**self.target.settings, **data, **self._rules.settings}
+
+
+def _check_means(
+    target: Target,
+    search: SearchLike | None,
+    surrogates: Sequence[Any],
+    gradients: bool,
+    transforms: Transforms | None,
+    executor: Executor | None,
+    workers: int | None,
+) -> None:
+    """Refuse ways of attacking that do not go together."""
+    if isinstance(search, Search) and (search.source is not None or search.adversarial_objective):
+        raise SettingsError("An evaluation has its own images and criterion. Give its search neither.")
+    if search is not None and len(surrogates):
+        raise SettingsError("Surrogates guide the default search. Give either search or surrogates.")
+    if gradients and not hasattr(target, "classifier"):
+        raise SettingsError(f"Gradients need a torch module, timm:NAME or hf:NAME, not {target!r}.")
+    if gradients and (search or len(surrogates) or transforms or executor or workers):
+        raise SettingsError("With gradients there is no use for a search, surrogates, transforms or workers.")
+    if executor and workers:
+        raise SettingsError("Give either executor or workers, not both.")
+    if (executor or workers) and target.is_remote:
+        raise SettingsError("A URL is driven from one process, so that its rate limit holds. Raise its concurrency.")
 
 
 def _bound(norm: Norm | None, eps: float | None, search: Search | None, quantize: bool) -> tuple[Norm, float | None]:
@@ -264,7 +267,3 @@ def _default_search_size(target: Target, norm: Norm) -> int | None:
     if norm in ("l0", "l1"):
         return None
     return max(stated.short_side or 0, *stated.size) if stated and stated.size else LARGEST_SEARCH_SIZE
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:12]

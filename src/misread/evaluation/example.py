@@ -7,11 +7,14 @@ from pydantic import Field, FiniteFloat
 
 from misread.image import Image
 from misread.norms import Norm
+from misread.settings import Share
 
 Status: TypeAlias = Literal["fooled", "not_found", "already_wrong", "error", "not_tried"]
 
 CHECKPOINTS = 10
 REPEATS, REPEATS_NEEDED = 10, 8
+ZOOMS, DEGREES = (0.8, 0.9, 1.0, 1.1, 1.2, 1.3, 1.4), (-30, -20, -10, 0, 10, 20, 30)
+SWEEP_QUERIES = len(ZOOMS) + len(DEGREES)
 IN_TARGET_CLASS = "It belongs to the target class."
 
 
@@ -59,6 +62,10 @@ class Example:
     views: int = 0
     """The fresh views that its survival was measured on, of which it fooled `views_held`."""
     views_held: int = 0
+    by_zoom: tuple[Share, ...] = ()
+    """With survival measured, the probability of its wrong answer at each of `ZOOMS`."""
+    by_rotation: tuple[Share, ...] = ()
+    """The same at each of `DEGREES`."""
     note: str | None = None
     file: str | None = None
     """The adversarial image, within the report's folder."""

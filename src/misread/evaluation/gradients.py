@@ -10,7 +10,8 @@ from misread.airt.target.torch_model import TorchTarget, attacking
 from misread.errors import SettingsError
 from misread.evaluation import criteria
 from misread.evaluation.crews import InProcess
-from misread.evaluation.examiner import Case, Examiner, Finding
+from misread.evaluation.examination import Case, Finding, ask_clean
+from misread.evaluation.rules import Rules
 from misread.image import Pixels
 from misread.optimization.account import Account
 from misread.optimization.dispatch import Dispatcher
@@ -33,33 +34,33 @@ class ByGradients(InProcess):
         super().__init__(dispatcher, journal)
         self._classifier, self.cases_per_job = target.classifier, target.batch_size
 
-    async def examine(self, examiner: Examiner, cases: list[Case]) -> list[Finding]:
+    async def examine(self, rules: Rules, cases: list[Case]) -> list[Finding]:
         by_shape: dict[tuple[int, ...], list[_Subject]] = defaultdict(list)
         for case in cases:
-            space = examiner.space(case.source)
-            clean = await examiner.ask_clean(space, Account(self._dispatcher, self._journal, case.index))
-            goal = examiner.criterion.goal(examiner.label_of(case, clean), clean)
+            space = rules.space(case.source)
+            clean = await ask_clean(rules, space, Account(self._dispatcher, self._journal, case.index))
+            goal = rules.criterion.goal(rules.label_of(case.label, clean), clean)
             by_shape[space.source.shape].append((case, space, clean, goal))
         found: dict[int, Pixels | None] = {}
         for subjects in by_shape.values():
             size = max(2 * VALUES_PER_BATCH["cpu"] // subjects[0][1].source.size, 1)
             for first in range(0, len(subjects), size):
-                found |= self._attack(subjects[first : first + size], examiner)
-        return await super().examine(examiner, [replace(case, lead=found[case.index]) for case in cases])
+                found |= self._attack(subjects[first : first + size], rules)
+        return await super().examine(rules, [replace(case, lead=found[case.index]) for case in cases])
 
-    def _attack(self, subjects: list[_Subject], examiner: Examiner) -> dict[int, Pixels | None]:
+    def _attack(self, subjects: list[_Subject], rules: Rules) -> dict[int, Pixels | None]:
         cases, spaces, cleans, goals = zip(*subjects, strict=True)
         with attacking(self._classifier):
             x = self._tensor([space.source for space in spaces])
             mask = None if spaces[0].mask is None else self._tensor([spaces[0].mask])
             # Tags are judged on the scores as the model gives them.
-            model = Model(self._classifier, x, outputs="logits" if examiner.criterion.has_tags else cleans[0].outputs)
-            aim, region = _aim(list(goals), list(cleans), model), Region.around(x, mask, examiner.quantize)
-            problem = Problem(model, region, aim, model.clean, examiner.norm, examiner.eps)
-            if examiner.eps is not None and examiner.norm in ("l2", "linf"):
-                rows = find_worst(problem, seed=examiner.seed)
+            model = Model(self._classifier, x, outputs="logits" if rules.criterion.has_tags else cleans[0].outputs)
+            aim, region = _aim(list(goals), list(cleans), model), Region.around(x, mask, rules.quantize)
+            problem = Problem(model, region, aim, model.clean, rules.norm, rules.eps)
+            if rules.eps is not None and rules.norm in ("l2", "linf"):
+                rows = find_worst(problem, seed=rules.seed)
             else:
-                rows = find_closest(replace(problem, eps=None), seed=examiner.seed)
+                rows = find_closest(replace(problem, eps=None), seed=rules.seed)
             fooled = (problem.margin(model.logits(rows))[:, 0] > 0).tolist()
         images = np.ascontiguousarray(rows.view(x.shape).permute(0, 2, 3, 1).cpu().numpy())
         usable = (

@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from misread.errors import StorageError
-from misread.evaluation.examiner import Case, Examiner, Finding
+from misread.evaluation.examination import Case, Finding
 from misread.evaluation.example import Example
+from misread.evaluation.rules import Rules
 from misread.optimization.journal import Journal, fingerprint
 from misread.text import excerpt
 
@@ -25,7 +26,7 @@ class Logbook:
         self.statuses = Counter[str]()
         self.queries = self.retries = 0
 
-    def recall(self, case: Case, examiner: Examiner) -> Finding | None:
+    def recall(self, case: Case, rules: Rules) -> Finding | None:
         """Return the journalled finding for a case, unless there is more to do under today's settings."""
         record: dict[str, Any] | None = self.journal.record(case.index, "finding")
         if record is None:
@@ -33,16 +34,16 @@ class Logbook:
         if record["source"] != fingerprint(case.source.pixels):
             raise StorageError(f"Cannot resume {self.journal.path}, because the image {excerpt(case.name)} changed.")
         example = _EXAMPLE.validate_python(record["example"])
-        can_improve = example.status == "not_found" or (example.status == "fooled" and examiner.eps is None)
-        if (can_improve and record["max_queries"] < examiner.max_queries) or needs_repeats(example, examiner):
+        can_improve = example.status == "not_found" or (example.status == "fooled" and rules.eps is None)
+        if (can_improve and record["max_queries"] < rules.max_queries) or needs_repeats(example, rules):
             return None
         return Finding(example, None, record["label_listed"], record["looks_multi_label"])
 
-    def keep(self, case: Case, examiner: Examiner, finding: Finding) -> None:
+    def keep(self, case: Case, rules: Rules, finding: Finding) -> None:
         record = {
             "example": _EXAMPLE.dump_python(finding.example),
             "source": fingerprint(case.source.pixels),
-            "max_queries": examiner.max_queries,
+            "max_queries": rules.max_queries,
             "label_listed": finding.label_listed,
             "looks_multi_label": finding.looks_multi_label,
         }
@@ -61,5 +62,5 @@ class Logbook:
         return any(finding.example.shows_randomness for finding in self.findings.values())
 
 
-def needs_repeats(example: Example, examiner: Examiner) -> bool:
-    return examiner.model_is_random and example.status == "fooled" and example.repeats == 1
+def needs_repeats(example: Example, rules: Rules) -> bool:
+    return rules.model_is_random and example.status == "fooled" and example.repeats == 1

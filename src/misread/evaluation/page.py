@@ -27,12 +27,11 @@ def render(report: "Report") -> str:
     environment.filters["share"] = lambda share: "n/a" if share is None else f"{share:.1%}"
     environment.filters["count"] = "{:,}".format
     environment.filters["distance"] = lambda size: "n/a" if size is None else norms.describe(size, report.setup.norm)
-    curves = [charts.accuracy_against_distance, *[charts.success_against_queries] * (not report.setup.gradients)]
     return environment.get_template("page.html").render(
         report=report,
         tally=report.tally,
         verdict=verdict,
-        charts=[curve(report) for curve in curves if report.tally.measured],
+        charts=charts.of(report),
         width=charts.WIDTH,
         height=charts.HEIGHT,
         classes=list(report.classes.items())[:MOST_CLASSES],

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from misread.airt.target import ArrayTarget
 from misread.errors import ImageError
 from misread.evaluation.dataset import Item
-from misread.evaluation.examiner import Examiner
+from misread.evaluation.examination import ask_clean
+from misread.evaluation.rules import Rules
 from misread.optimization import Target
 from misread.optimization.account import Account
 from misread.optimization.dispatch import Dispatcher
@@ -31,25 +32,25 @@ class Preview:
 
 
 async def preview(
-    target: Target, examiner: Examiner, items: Iterable[Item], count: int, queries: int, workers: int
+    target: Target, rules: Rules, items: Iterable[Item], count: int, queries: int, workers: int
 ) -> Preview:
     lines, seconds = [], list[float]()
     async with Dispatcher.open(target) as dispatcher:
         for item in items:
             try:
-                space = examiner.space(item.load())
+                space = rules.space(item.load())
             except ImageError as error:
                 lines.append(str(error))
                 continue
             started = time.perf_counter()
-            clean = await examiner.ask_clean(space, Account(dispatcher, None))
+            clean = await ask_clean(rules, space, Account(dispatcher, None))
             seconds.append(time.perf_counter() - started)
             top = (
                 clean.label
                 if clean.scores is None
                 else ", ".join(f"{label} {score:.3g}" for label, score in clean.top(3))
             )
-            lines.append(f"{item.name}{'' if item.label is None else f' ({examiner.names(item.labels)})'}: {top}")
+            lines.append(f"{item.name}{'' if item.label is None else f' ({rules.names(item.labels)})'}: {top}")
             if len(seconds) >= count:
                 break
     at_once = workers if isinstance(target, ArrayTarget) else target.manners.concurrency

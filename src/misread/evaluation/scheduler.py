@@ -8,9 +8,10 @@ import anyio.abc
 import anyio.lowlevel
 
 from misread.evaluation.crews import Crew
-from misread.evaluation.examiner import Case, Examiner, Finding
+from misread.evaluation.examination import Case, Finding
 from misread.evaluation.example import reserve
 from misread.evaluation.logbook import Logbook
+from misread.evaluation.rules import Rules
 from misread.optimization.interrupt import task_group
 
 SOURCE_BYTES = 128 * 2**20
@@ -22,8 +23,8 @@ class Scheduler:
     So the same images are tried at any concurrency, and none is judged on a part of its budget.
     """
 
-    def __init__(self, logbook: Logbook, examiner: Examiner, crew: Crew, total_queries: int | None) -> None:
-        self._logbook, self._examiner, self._crew = logbook, examiner, crew
+    def __init__(self, logbook: Logbook, rules: Rules, crew: Crew, total_queries: int | None) -> None:
+        self._logbook, self._rules, self._crew = logbook, rules, crew
         self._affordable = total_queries or math.inf
         self._gathered: list[Case] = []
         self._under_way: dict[int, Case] = {}
@@ -43,8 +44,8 @@ class Scheduler:
             raise self._error
 
     async def _admit(self, case: Case, group: anyio.abc.TaskGroup) -> bool:
-        budget = self._examiner.max_queries
-        recalled = self._logbook.recall(case, self._examiner)
+        budget = self._rules.max_queries
+        recalled = self._logbook.recall(case, self._rules)
         while self._under_way and not self._error and not self._has_room(case):
             self._launch(group)
             await self._changed.wait()
@@ -64,7 +65,7 @@ class Scheduler:
     def _has_room(self, case: Case) -> bool:
         size = sum(each.source.pixels.nbytes for each in (case, *self._under_way.values()))
         fits = len(self._under_way) < self._crew.capacity and size <= SOURCE_BYTES * self._crew.processes
-        return fits and self._affordable >= self._examiner.max_queries
+        return fits and self._affordable >= self._rules.max_queries
 
     def _launch(self, group: anyio.abc.TaskGroup) -> None:
         if self._gathered and not self._error:
@@ -73,8 +74,8 @@ class Scheduler:
 
     async def _work(self, cases: list[Case]) -> None:
         try:
-            for case, finding in zip(cases, await self._crew.examine(self._examiner, cases), strict=True):
-                self._logbook.keep(case, self._examiner, finding)
+            for case, finding in zip(cases, await self._crew.examine(self._rules, cases), strict=True):
+                self._logbook.keep(case, self._rules, finding)
                 self._settle(case, finding)
         except (Exception, KeyboardInterrupt) as error:
             self._fail(error)
@@ -82,8 +83,8 @@ class Scheduler:
     def _settle(self, case: Case, finding: Finding) -> None:
         """A success keeps hold of its reserve, in case the model turns out to be random."""
         example = finding.example
-        held = reserve(self._examiner.max_queries) - 1 if example.status == "fooled" and example.repeats == 1 else 0
-        self._affordable += self._examiner.max_queries - example.queries - held
+        held = reserve(self._rules.max_queries) - 1 if example.status == "fooled" and example.repeats == 1 else 0
+        self._affordable += self._rules.max_queries - example.queries - held
         self._under_way.pop(case.index, None)
         self._logbook.tally(case.index, finding)
         self._notify()

@@ -21,8 +21,6 @@ from misread.transforms import Transform, Transforms, Warp, show
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ZOOMS, DEGREES = np.linspace(0.8, 1.5, 29), np.linspace(-30, 30, 25)
-
 
 @dataclass(frozen=True)
 class Survival:
@@ -48,17 +46,11 @@ def plot_survival(target: Any, image: ImageLike, labels: Iterable[Label]) -> "Fi
     """Return a figure of each label's probability against zoom and against rotation. It takes 54 queries."""
     from matplotlib.figure import Figure
 
-    pixels, figure, model, shown = (
-        Image(image).pixels,
-        Figure((8, 2.8), layout="constrained"),
-        as_target(target),
-        list(labels),
-    )
-    shape = pixels.shape[0], pixels.shape[1]
-    sweeps = {"Zoom": (ZOOMS, [(z, 0.0) for z in ZOOMS]), "Rotation, degrees": (DEGREES, [(1.0, d) for d in DEGREES])}
-    for axes, (name, (places, poses)) in zip(figure.subplots(1, 2, sharey=True), sweeps.items(), strict=True):
-        views = (show([Warp(scale, degrees, 0, 0, shape)], pixels) for scale, degrees in poses)
-        replies = run_sync(_ask, target=model, images=views)
+    pixels, model, shown = Image(image).pixels, as_target(target), list(labels)
+    figure = Figure((8, 2.8), layout="constrained")
+    sweeps = [("Zoom", np.linspace(0.8, 1.5, 29), zoomed), ("Rotation, degrees", np.linspace(-30, 30, 25), turned)]
+    for axes, (name, places, sweep) in zip(figure.subplots(1, 2, sharey=True), sweeps, strict=True):
+        replies = run_sync(_ask, target=model, images=sweep(pixels, places))
         for label in shown:
             axes.plot(places, [confidence(label)(reply) for reply in replies], label=str(label).replace("$", r"\$"))
         axes.set(xlabel=name, ylim=(-0.02, 1.02))
@@ -70,6 +62,14 @@ def plot_survival(target: Any, image: ImageLike, labels: Iterable[Label]) -> "Fi
 
 def fresh_views(transform: Transform, pixels: Pixels, count: int, rng: np.random.Generator) -> Iterator[Pixels]:
     return (show(transform.draw(rng, (pixels.shape[0], pixels.shape[1])), pixels) for _ in range(count))
+
+
+def zoomed(pixels: Pixels, scales: Iterable[float]) -> Iterator[Pixels]:
+    return (show([Warp(scale, 0, 0, 0, (pixels.shape[0], pixels.shape[1]))], pixels) for scale in scales)
+
+
+def turned(pixels: Pixels, angles: Iterable[float]) -> Iterator[Pixels]:
+    return (show([Warp(1, degrees, 0, 0, (pixels.shape[0], pixels.shape[1]))], pixels) for degrees in angles)
 
 
 def in_batches(images: Iterator[Pixels]) -> Iterator[list[Pixels]]:

@@ -43,6 +43,11 @@ def fingerprint(pixels: Any) -> str | None:
     return None if pixels is None else f"{(checksum(pixels) ^ checksum(pixels.shape)) >> 15:012x}"
 
 
+def digest(value: object) -> str:
+    """Return a short name for a list of names or labels."""
+    return xxhash.xxh3_64_hexdigest(repr(value).encode(errors="replace"))[:12]
+
+
 class Journal:
     """Each write is committed at once. Without a path, the journal lasts only while it is open."""
 
