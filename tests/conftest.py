@@ -12,7 +12,8 @@ from misread.optimization import dispatch
 settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("quick")
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=1000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 collect_ignore = [] if importlib.util.find_spec("torch") else ["whitebox"]
 

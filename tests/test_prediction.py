@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from misread import Prediction
+from misread.classes import Classes
 from misread.errors import ReplyError, SettingsError
-from misread.prediction import Classes
 from misread.scorers import confidence, label_is, margin, misclassified
 
 CLASSES = Classes(["tabby, tabby cat", "dog", "Granny Smith"])

@@ -7,8 +7,9 @@ from misread.airt import nes_search, patch_search
 from misread.airt.target import ArrayTarget
 from misread.errors import SettingsError
 from misread.evaluation import Evaluation, plot_survival, survival
+from misread.operations import Warp, show
 from misread.scorers import misclassified
-from misread.transforms import JPEG, Compose, Crop, RandomView, Resize, Warp, show, zoom
+from misread.transforms import JPEG, Compose, Crop, RandomView, Resize, zoom
 from tests.support import digits
 from tests.support.models import Linear, grey_noise, norm_of, through_png
 

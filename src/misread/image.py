@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from misread import image_files
 from misread.errors import ImageError
+from misread.files import replacing
 from misread.text import excerpt, printable
 
 Pixels: TypeAlias = NDArray[np.float32]
@@ -22,7 +23,7 @@ LEVEL = 1 / 255
 
 _STRIP_VALUES = 160_000
 _ROUNDING_SLACK = 1e-4
-_LOSSLESS_SUFFIXES = (".png", ".bmp", ".tif", ".tiff")
+_LOSSLESS = {".png": "PNG", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF"}
 
 
 class Image:
@@ -70,11 +71,12 @@ class Image:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write 8-bit pixels, and no metadata, in a lossless format."""
-        if Path(path).suffix.lower() not in _LOSSLESS_SUFFIXES:
+        if not (kind := _LOSSLESS.get(Path(path).suffix.lower())):
             raise ImageError(
                 f"Cannot save as {printable(Path(path).name)}: a lossy format destroys the perturbation. Use .png."
             )
-        self.to_pil().save(path)
+        with replacing(Path(path).expanduser()) as partial:
+            self.to_pil().save(partial, kind)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.pixels, dtype=dtype, copy=copy)
@@ -161,6 +163,7 @@ def _channels_last(array: NDArray[Any], channels_first: bool | None) -> NDArray[
         array = np.moveaxis(array, 0, -1) if channels_first else array
     if array.ndim != 3 or array.shape[-1] not in (1, 3, 4) or not array.size:
         raise ImageError(f"Shape {shape} is not one image. Give (H, W), (H, W, C) or (C, H, W), with C of 1 or 3.")
+    image_files.check_size(*array.shape[:2])
     return array
 
 

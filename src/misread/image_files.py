@@ -18,6 +18,11 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVI
 _GREY_MODES = ("1", "L", "LA", "La")
 
 
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ImageError(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels.")
+
+
 def decode(file: Path | IO[bytes], name: str) -> NDArray[Any]:
     """Return a file's samples as (H, W, C), alpha last where there is any."""
     try:
@@ -26,14 +31,15 @@ def decode(file: Path | IO[bytes], name: str) -> NDArray[Any]:
             return samples(picture)
     except PIL.UnidentifiedImageError:
         raise ImageError(f"{printable(name)} is not an image file.") from None
-    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
+    except PIL.Image.DecompressionBombError:
+        raise ImageError(f"{printable(name)} is past the limit of {MAX_PIXELS:,} pixels.") from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise ImageError(f"Cannot read {printable(name)}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def samples(picture: PIL.Image.Image) -> NDArray[Any]:
     """Return a Pillow image's samples as (H, W, C), alpha last where there is any."""
-    if picture.width * picture.height > MAX_PIXELS:
-        raise ImageError(f"{picture.width} x {picture.height} is past the limit of {MAX_PIXELS:,} pixels.")
+    check_size(picture.height, picture.width)
     # How the file packs its samples is known only until they are loaded.
     decoder = next((tile[3] for tile in getattr(picture, "tile", ())), None)
     packing = decoder[0] if isinstance(decoder, tuple) and decoder else decoder

@@ -1,57 +1,25 @@
 """What a classifier said about one image: a label, its top few scores, or all of them."""
 
-import difflib
 import functools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from misread.classes import Classes, Label, as_index, fold
 from misread.errors import ReplyError, SettingsError
+from misread.replies import parse_reply
 from misread.text import excerpt
 
-Label: TypeAlias = int | str
 Outputs: TypeAlias = Annotated[Literal["logits", "probabilities"], "what a model's single output is"]
 
-MAX_CLASSES = 1_000_000
 FAR = 200.0
 """The margin where a reply leaves one side out. No two probabilities are so far apart."""
 
-_LABEL_KEYS = ("label", "class", "class_name", "className", "name", "tag", "prediction")
-_SCORE_KEYS = ("score", "confidence", "probability", "prob")
-_LIST_KEYS = ("predictions", "probabilities", "scores", "logits", "confidences", "results", "outputs")
 _TINY = 1e-45
-
-
-class Classes(tuple[str, ...]):
-    """The names of a model's classes, in the order of its outputs."""
-
-    def __new__(cls, names: Iterable[object]) -> "Classes":
-        return super().__new__(cls, (str(name) for name in names))
-
-    def find(self, label: Label) -> int:
-        """Return the index of a class that is given by name or by index."""
-        index = _as_index(label)
-        found = self._exact.get(str(label)) or (index is None and self._loose.get(_fold(str(label))))
-        if found and len(found) > 1:
-            raise SettingsError(f"{excerpt(repr(label))} names the classes {found}. Give the index of one.")
-        if found:
-            return found[0]
-        if index is None or not 0 <= index < len(self):
-            raise unknown_label(label, self)
-        return index
-
-    @functools.cached_property
-    def _exact(self) -> dict[str, list[int]]:
-        return _positions((name, index) for index, name in enumerate(self))
-
-    @functools.cached_property
-    def _loose(self) -> dict[str, list[int]]:
-        """ImageNet's names are lists of synonyms, such as 'tabby, tabby cat'."""
-        return _positions((_fold(part), i) for i, name in enumerate(self) for part in {name, *name.split(",")})
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +40,7 @@ class Prediction:
         """Read a label, a row of scores, a mapping of labels to scores, or a list of labelled scores."""
         if isinstance(reply, Prediction):
             return reply
-        try:
-            scores, listed = _parse(reply)
-        except (TypeError, ValueError, LookupError, OverflowError):
-            raise ReplyError("Expected a label, or finite scores.", excerpt(reply)) from None
+        scores, listed = parse_reply(reply)
         prediction = cls(scores, listed, None, reply, outputs)
         return prediction.named(classes) if classes else prediction
 
@@ -147,7 +112,7 @@ class Prediction:
 
     def position(self, label: Label) -> int | None:
         """Return where a label's score is, or None if this reply leaves the label out."""
-        index = self.classes.find(label) if self.classes else _as_index(label)
+        index = self.classes.find(label) if self.classes else as_index(label)
         if self.listed is None:
             if index is None or not 0 <= index < len(self.values):
                 raise SettingsError(
@@ -158,7 +123,7 @@ class Prediction:
         names = [str(label)] if index is None else [str(index)]
         if self.classes and index is not None:
             names.insert(0, self.classes[index])
-        return next((self._listed_at[key] for key in map(_fold, names) if key in self._listed_at), None)
+        return next((self._listed_at[key] for key in map(fold, names) if key in self._listed_at), None)
 
     def confidence(self, label: Label) -> float:
         """Return a label's probability: 0 if it is not listed, and through a softmax if the scores are logits."""
@@ -220,17 +185,8 @@ class Prediction:
     @functools.cached_property
     def _listed_at(self) -> dict[str, int]:
         labels = list(enumerate(map(str, self.listed or ())))[::-1]
-        synonyms = {_fold(part): position for position, name in labels if "," in name for part in name.split(",")}
-        return synonyms | {_fold(name): position for position, name in labels}
-
-
-def label_key(label: Label, classes: Classes | None) -> Label:
-    """Return one spelling for all the ways to write a label."""
-    return classes.find(label) if classes else _fold(str(label))
-
-
-def same_label(a: Label, b: Label, classes: Classes | None) -> bool:
-    return label_key(a, classes) == label_key(b, classes)
+        synonyms = {fold(part): position for position, name in labels if "," in name for part in name.split(",")}
+        return synonyms | {fold(name): position for position, name in labels}
 
 
 def scale_of(clean: Iterable[Prediction]) -> Outputs:
@@ -245,74 +201,3 @@ def sums_to_one(scores: NDArray[np.float64]) -> bool:
 def sum_tolerance(classes: int) -> float:
     """Return how far from 1 probabilities may add up, if they were rounded to two decimals."""
     return min(0.0051 * classes, 0.1)
-
-
-def unknown_label(label: Label, known: Collection[str]) -> SettingsError:
-    parts = {_fold(part): name for name in known for part in name.split(",")}
-    near = dict.fromkeys(parts[part] for part in difflib.get_close_matches(_fold(str(label)), parts, 3))
-    hint = f"Near misses: {excerpt(list(near))}" if near else f"It has {len(known)}: {excerpt(list(known))}"
-    return SettingsError(f"The model has no class {excerpt(repr(label))}. {hint}")
-
-
-def _parse(reply: Any) -> tuple[NDArray[np.float64] | None, Sequence[Label] | None]:
-    if hasattr(reply, "detach"):
-        reply = reply.detach().cpu().tolist()
-    if isinstance(reply, Mapping):
-        return _parse_mapping(reply)
-    if isinstance(reply, list | tuple) and isinstance(reply[0], Mapping):
-        label_key, score_key = _key(reply[0], _LABEL_KEYS), _key(reply[0], _SCORE_KEYS)
-        return _finite([entry[score_key] for entry in reply]), [_label(entry[label_key]) for entry in reply]
-    if isinstance(reply, list | tuple) and len(reply) == 1 and not isinstance(reply[0], int):
-        return _parse(reply[0])
-    array = np.asarray(reply)
-    if (array.ndim == 0 and array.dtype.kind != "f") or (array.size == 1 and array.dtype.kind in "UO"):
-        return None, [_label(array.item())]
-    return _finite(array.squeeze()), None
-
-
-def _parse_mapping(reply: Mapping[Any, Any]) -> tuple[NDArray[np.float64] | None, Sequence[Label] | None]:
-    for key in _LIST_KEYS:
-        if isinstance(reply.get(key), list | tuple | Mapping | np.ndarray):
-            return _parse(reply[key])
-    if not any(isinstance(reply.get(key), str | int) for key in _LABEL_KEYS):
-        return _finite(list(reply.values())), [_label(label) for label in reply]
-    if any(key in reply for key in _SCORE_KEYS):
-        return _parse([reply])
-    return None, [_label(reply[_key(reply, _LABEL_KEYS)])]
-
-
-def _key(entry: Mapping[Any, Any], candidates: Sequence[str]) -> str:
-    return [key for key in candidates if key in entry][:1].pop()
-
-
-def _label(value: object) -> Label:
-    if isinstance(value, int | np.integer):
-        return int(value)
-    if not isinstance(value, str) or value.lstrip()[:1] in ("", "{") or value.lstrip().lower().startswith(("<!", "<h")):
-        raise ValueError("not a label")
-    return str(value)
-
-
-def _finite(values: Any) -> NDArray[np.float64]:
-    array = np.atleast_1d(values)
-    if array.dtype.kind not in "biuf" or array.ndim > 1 or not array.size or not np.isfinite(array).all():
-        raise ValueError("not scores")
-    if array.size > MAX_CLASSES:
-        raise ValueError("too many scores")
-    return array.astype(np.float64)
-
-
-def _as_index(label: Label) -> int | None:
-    return int(label) if not isinstance(label, str) or label.strip().isdecimal() else None
-
-
-def _fold(name: str) -> str:
-    return name.replace("_", " ").strip().casefold()
-
-
-def _positions(pairs: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
-    positions: dict[str, list[int]] = {}
-    for name, index in pairs:
-        if index not in positions.setdefault(name, []):
-            positions[name].append(index)
-    return positions

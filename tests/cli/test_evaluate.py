@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from misread import Image
 from misread.cli import app
+from misread.evaluation import Report
 from tests.support import digits
 from tests.support.endpoint import endpoint, listing
 
@@ -24,6 +25,14 @@ def always_good(batch):
 
 def misses_half_the_bad(batch):
     return (batch.mean((1, 2, 3)) > 0.2).astype(int)
+
+
+def is_off_the_grid(batch):
+    return (np.abs(batch * 255 - np.rint(batch * 255)).max((1, 2, 3)) > 0.1).astype(int)
+
+
+def half_a_level(context):
+    yield context.source[None] + 0.5 / 255
 
 
 @pytest.fixture
@@ -68,6 +77,13 @@ def test_runs_never_overwrite_each_other(images, tmp_path):
         ("--norm linf --eps 0.1 --fail-under 80", "write 0.8"),
         ("--target 1 --top-k 2", "Give one"),
         ("--rate-limit 3", "no setting rate_limit"),
+        ("--search square", "give patch, simba"),
+        ("--transform blur", "write view"),
+        ("--transform zoom=1.4:0.9", "reversed"),
+        ("--transform crop=1e999999999", "size"),
+        ("--survival jpeg --max-queries 40", "over half"),
+        ("--mask labels.csv", "not an image"),
+        ("--gradients", "need a torch module"),
         ("--classes a,b", "no class '2'"),
         ("--token-env NOT_SET", "NOT_SET is not set"),
     ],
@@ -76,6 +92,28 @@ def test_mistakes_cost_no_query(images, tmp_path, flags, message):
     result = misread("evaluate", SLOW_MODEL, *images, *flags.split())
     assert (result.exit_code, message in result.output) == (2, True), result.output
     assert not (tmp_path / "log").read_bytes()
+
+
+def test_transforms_a_mask_and_survival(images, tmp_path):
+    Image(mask := np.arange(64).reshape(8, 8) >= 8).save("mask.png")
+    views = ["--transform", "zoom=0.95:1.05", "--survival", "zoom=0.95:1.05", "--survival-views", 30]
+    flags = ["--norm", "linf", "--eps", "0.25", "--sample", 4, "--mask", "mask.png", *views]
+    assert "fresh views" in misread("evaluate", SLOW_MODEL, *images, *flags, "--out", "out").output
+    report = Report.load("out")
+    assert report.queries == (tmp_path / "log").stat().st_size
+    assert sum(example.views_held for example in report.examples) > 0.9 * 4 * 30
+    for example in report.examples:
+        assert (example.adversarial.pixels[~mask] == Image(f"images/{example.name}").pixels[~mask]).all()
+        scores = np.exp(digits.logits(example.adversarial.pixels[None])[0])
+        assert example.by_zoom[2] == example.by_rotation[3] == pytest.approx(scores.max() / scores.sum(), abs=1e-4)
+    assert "Probability against rotation" in (tmp_path / "out/report.html").read_text()
+
+
+def test_floats_and_a_search_of_ones_own(images):
+    flags = ["--search", f"{__name__}:half_a_level", "--no-quantize", "--sample", 1, "--no-labels", "--out", "out"]
+    assert misread("evaluate", f"{__name__}:is_off_the_grid", images[0], *flags).exit_code == 0
+    (example,) = Report.load("out").examples
+    assert is_off_the_grid(example.adversarial.pixels[None])
 
 
 def test_a_dry_run(images, tmp_path):

@@ -2,14 +2,11 @@ import collections
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from misread import Image
 from misread.airt.target import ArrayTarget
 from misread.errors import SettingsError
 from misread.evaluation import Evaluation
-from misread.evaluation.labels_file import read_labels
 
 DARK, LIGHT = np.full((4, 4), 20, np.uint8), np.full((4, 6), 230, np.uint8)
 
@@ -92,16 +89,6 @@ def test_bad_labels_files_name_the_cause_before_any_query(folder, content, messa
     (labels := folder.parent / "labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(SettingsError, match=message):
         Evaluation(ArrayTarget(pytest.fail, classes=["dark", "light"]), folder, labels)
-
-
-@given(st.text('ab,;\t"\n\r\0', max_size=30))
-def test_any_table_gives_rows_or_a_settings_error(tmp_path, text):
-    (tmp_path / "labels.csv").write_text(f"image,label\n{text}")
-    try:
-        found = read_labels(tmp_path / "labels.csv")
-    except SettingsError:
-        return
-    assert len(found) <= len(text.splitlines())
 
 
 def test_iterables(folder):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from misread import Image
-from misread.airt import nes_search
+from misread.airt import nes_search, patch_search
 from misread.airt.target import ArrayTarget, CustomTarget, HTTPTarget
 from misread.errors import SettingsError, StorageError
 from misread.evaluation import Evaluation, criteria
@@ -244,3 +244,14 @@ def test_a_url_is_driven_from_one_process():
 def test_labels_that_no_reply_contained_are_named():
     report = evaluate(lambda batch: ["cat"] * len(batch), IMAGES[:2], ["cat", "kat"])
     assert "No reply contained 1 of the labels: kat" in str(report)
+
+
+def test_a_searchs_own_start_is_used_and_its_own_source_refused():
+    start, source = np.random.default_rng(0).integers(0, 256, (2, 8, 8, 1), np.uint8)
+    target = ArrayTarget(lambda batch: (np.abs(batch - start / 255).max((1, 2, 3)) < 0.2).astype(int))
+    reports = [
+        Evaluation(target, [source], search=patch_search(start=s), max_queries=200).run_sync() for s in (None, start)
+    ]
+    assert [report.examples[0].status for report in reports] == ["not_found", "fooled"]
+    with pytest.raises(SettingsError, match="its own images"):
+        Evaluation(target, [source], search=patch_search(source))

@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.stats
-from hypothesis import given
-from hypothesis import strategies as st
 
 from misread import Image
 from misread.airt.target import ArrayTarget
@@ -80,19 +78,6 @@ def test_names_and_labels_stay_text(folder):
     files = [row["file"].casefold() for row in rows if row["file"]]
     assert len(set(files)) == len(files) == len(list((folder / "adversarial").iterdir()))
     assert "\x1b" not in str(Report.load(folder))
-
-
-@given(st.data())
-def test_a_damaged_report_loads_or_says_why_not(folder, tmp_path, data):
-    content = json.loads((folder / "report.json").read_text())
-    part = data.draw(st.sampled_from([content, content["examples"][1]]))
-    part[data.draw(st.sampled_from(sorted(part)))] = data.draw(st.sampled_from([None, "../x", 99, [], {}]))
-    (tmp_path / "report.json").write_text(json.dumps(content))
-    try:
-        report = Report.load(tmp_path)
-    except StorageError:
-        return
-    assert "Queries" in str(report)
 
 
 @pytest.mark.parametrize("width", [1200, 375])

@@ -28,12 +28,12 @@ def slow_logits(batch):
     return logits(batch)
 
 
-def write_folder(folder):
+def write_folder(folder, count=None):
     """Write images/N.png and labels.csv, and return the arguments of `misread evaluate` for them."""
     (folder / "images").mkdir()
-    for index, image in enumerate(IMAGES):
+    for index, image in enumerate(IMAGES[:count]):
         Image(image).save(folder / f"images/{index}.png")
     (folder / "labels.csv").write_text(
-        "image,label\n" + "".join(f"{i}.png,{label}\n" for i, label in enumerate(LABELS))
+        "image,label\n" + "".join(f"{i}.png,{label}\n" for i, label in enumerate(LABELS[:count]))
     )
     return [str(folder / "images"), "--labels", str(folder / "labels.csv")]

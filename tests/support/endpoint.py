@@ -3,7 +3,10 @@
 import contextlib
 import io
 import json
+import socket
+import struct
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -36,6 +39,27 @@ def listing(model, pixels, names=("cat", "dog")):
     logits = model(pixels[None])[0].astype(float)
     scores = np.exp(logits - np.logaddexp.reduce(logits))
     return [{"label": names[i], "score": scores[i]} for i in np.argsort(-scores)]
+
+
+def reset(request):
+    request.handler.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    request.handler.connection.close()
+
+
+def drip(request):
+    request.handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\n")
+    for _ in range(40):
+        request.handler.wfile.write(b" ")
+        time.sleep(0.05)
+
+
+SETBACKS = [
+    *(lambda _, status=status: (status, b"busy", {"Retry-After": "0.02"}) for status in (429, 503)),
+    *(lambda _, status=status: (status, b"oops", {}) for status in (500, 502, 504)),
+    reset,
+    lambda _: time.sleep(1),
+    drip,
+]
 
 
 @contextlib.contextmanager

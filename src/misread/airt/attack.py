@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 
 from misread.airt.target import as_target
+from misread.checksums import fingerprint
 from misread.display import attack_view
 from misread.errors import SettingsError
 from misread.image import Image, ImageLike, Pixels
@@ -14,15 +15,14 @@ from misread.norms import Eps, Norm
 from misread.optimization import AttackResult, Event, Target, stop
 from misread.optimization.events import Listener
 from misread.optimization.interrupt import run_sync, task_group
-from misread.optimization.journal import fingerprint
 from misread.optimization.jury import Views
+from misread.optimization.lease import JournalPlace
 from misread.optimization.lifting import at_size
 from misread.optimization.objectives import Directions, Objectives
 from misread.optimization.run import Plan
 from misread.optimization.search import Search, SearchLike
 from misread.optimization.session import Session
 from misread.optimization.stop import StopCondition
-from misread.optimization.storage import JournalPlace
 from misread.scorers import Scorer, ScorerLike
 from misread.settings import Count, Natural, checked, either
 from misread.space import Space

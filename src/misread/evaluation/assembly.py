@@ -6,9 +6,9 @@ from pathlib import Path
 from misread.evaluation.dataset import Dataset
 from misread.evaluation.examination import Finding
 from misread.evaluation.example import Example, Setup
+from misread.evaluation.image_store import ImageStore
 from misread.evaluation.logbook import Logbook, needs_repeats
 from misread.evaluation.report import Report
-from misread.evaluation.report_files import ImageStore
 from misread.evaluation.rules import Rules
 from misread.evaluation.verdict import MULTI_LABEL_NOTE
 from misread.image import Image

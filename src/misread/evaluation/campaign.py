@@ -1,12 +1,14 @@
 """One run of an evaluation: a look at the model, then every image, then repeats if the model proved random."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from misread import norms
 from misread.airt.target.model_input import ModelInput
+from misread.classes import Label, label_key
 from misread.errors import ImageError
 from misread.evaluation.crews import Crew
 from misread.evaluation.dataset import Item
@@ -20,7 +22,7 @@ from misread.image import Image, Pixels
 from misread.optimization.account import Account
 from misread.optimization.dispatch import Dispatcher
 from misread.optimization.interrupt import task_group
-from misread.prediction import Label, Prediction, label_key, scale_of
+from misread.prediction import Prediction, scale_of
 
 MOST_STARTS = 3
 
@@ -33,6 +35,7 @@ class Campaign:
         self.shape: tuple[int, ...] | None = None
         self._items, self._order, self._logbook, self._total_queries = items, order, logbook, total_queries
         self._labels = {index: item.label for index, item in enumerate(items) if item.label is not None}
+        self._retries = Counter[int]()
         self._by_label: dict[Label, list[int]] = {}
 
     async def run(self, dispatcher: Dispatcher, crew: Crew) -> None:
@@ -52,7 +55,10 @@ class Campaign:
         cases, scales, is_single = self._cases(sure_to_be_tried), set(), False
 
         async def ask(case: Case) -> Prediction:
-            clean = await ask_clean(rules, rules.space(case.source), Account(dispatcher, journal, case.index))
+            clean = await ask_clean(
+                rules, rules.space(case.source), account := Account(dispatcher, journal, case.index)
+            )
+            self._retries[case.index] = account.retries
             scales.add(scale_of([clean]))
             self._labels.setdefault(case.index, clean.key)
             return clean
@@ -84,7 +90,9 @@ class Campaign:
             except ImageError as error:
                 self._logbook.tally(index, Finding(Example(item.name, "error", note=str(error))))
             else:
-                yield Case(index, item.name, item.label, source, self._starts(index, source))
+                yield Case(
+                    index, item.name, item.label, source, self._starts(index, source), retries=self._retries[index]
+                )
 
     def _starts(self, index: int, source: Image) -> list[Pixels]:
         """Return the search's own start, or images of the target class: in the source's shape, the nearest first."""

@@ -60,6 +60,7 @@ def accuracy_against_distance(report: "Report") -> Chart:
     unit = 255 if setup.norm == "linf" else 1
     # A few far outliers would squeeze the curve against the axis.
     end = setup.eps or min(max(tally.distances, default=1), 2 * float(np.quantile(tally.distances or [1], 0.9))) * 1.03
+    end = max(end, 1e-9)  # a model that is random, or shown views, can be fooled at no distance
     places = np.linspace(0, end, _SAMPLES + 1)
     fooled = np.searchsorted(tally.distances, places + 1e-9)
     return Chart(
@@ -75,7 +76,7 @@ def success_against_queries(report: "Report") -> Chart:
     tally, setup = report.tally, report.setup
     fooled = [example for example in report.examples if example.status == "fooled"]
     reach = setup.eps or tally.median_distance
-    if setup.eps is None and reach and all(example.progress for example in fooled):
+    if setup.eps is None and reach and all(len(example.progress) == CHECKPOINTS for example in fooled):
         places = np.linspace(0, setup.max_queries, CHECKPOINTS + 1)
         counts = [0, *(sum((e.progress[i] or math.inf) <= reach for e in fooled) for i in range(CHECKPOINTS))]
     else:

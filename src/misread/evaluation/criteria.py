@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Protocol, TypeAlias
 import numpy as np
 from pydantic import FiniteFloat
 
+from misread.classes import Label, same_label
 from misread.errors import SettingsError
-from misread.prediction import FAR, Label, Prediction, same_label
+from misread.prediction import FAR, Prediction
 from misread.scorers import Scorer
 from misread.settings import Count, checked
 from misread.tasks import name_of

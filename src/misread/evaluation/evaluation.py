@@ -14,6 +14,7 @@ import numpy as np
 from misread import norms
 from misread.airt.search.guide import load_surrogates
 from misread.airt.target import as_target
+from misread.checksums import digest
 from misread.display import live_view
 from misread.display.frame import Frame
 from misread.errors import SettingsError, StorageError
@@ -32,9 +33,9 @@ from misread.norms import Eps, Norm
 from misread.optimization import Search, Target
 from misread.optimization.dispatch import Dispatcher
 from misread.optimization.interrupt import attach, run_sync, task_group, until_interrupted
-from misread.optimization.journal import Journal, digest
+from misread.optimization.journal import Journal
+from misread.optimization.lease import JournalPlace, Lease, lease_journal
 from misread.optimization.search import SearchLike
-from misread.optimization.storage import JournalPlace, Lease, lease_journal
 from misread.settings import Count, Natural, checked, either
 from misread.transforms import Transform, Transforms
 

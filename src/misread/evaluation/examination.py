@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 import pydantic_core
 
-from misread.airt.search import patch_search
+from misread.airt.search import noise, patch_search
+from misread.checksums import fingerprint
+from misread.classes import Label, label_key, same_label
 from misread.evaluation import viewing
 from misread.evaluation.criteria import Goal, Ranking, Tags
 from misread.evaluation.example import (
     CHECKPOINTS,
     DEGREES,
+    FLAT,
     IN_TARGET_CLASS,
     REPEATS,
     REPEATS_NEEDED,
@@ -26,12 +29,12 @@ from misread.evaluation.rules import Rules
 from misread.image import Image, Pixels
 from misread.optimization import Context, Search, Steps, Trial, stop
 from misread.optimization.account import Account
-from misread.optimization.journal import fingerprint
 from misread.optimization.jury import Views
 from misread.optimization.lifting import at_size
 from misread.optimization.objectives import Objectives
+from misread.optimization.result import StopReason
 from misread.optimization.run import Plan, Run
-from misread.prediction import Label, Prediction, label_key, same_label
+from misread.prediction import Prediction
 from misread.space import Space
 from misread.transforms import Transform
 
@@ -47,6 +50,8 @@ class Case:
     starts: Sequence[Pixels] = ()
     lead: Pixels | None = None
     """What the gradients found, if they are used and found anything."""
+    retries: int = 0
+    """Those of its clean query, if that was asked ahead."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ async def examine(rules: Rules, case: Case, account: Account) -> Finding:
         example = replace(example, status="already_wrong", distance=0.0)
     else:
         example, pixels = await _Pursuit(rules, case, account, space, goal, clean).attack(example)
-    example = replace(example, queries=account.spent, retries=account.retries)
+    example = replace(example, queries=account.spent, retries=case.retries + account.retries)
     return Finding(example, pixels, len(clean.positions(labels)) == len(labels), clean.looks_multi_label)
 
 
@@ -103,8 +108,9 @@ class _Pursuit:
         """A success that fails its confirmation was luck, so the search starts again, and checks each one."""
         rules = self.rules
         for attempt in itertools.count():
-            if (best := await self._search(attempt)) is None:
-                break
+            best, reason = await self._search(attempt)
+            if not (best and best.success):
+                return replace(example, note=FLAT if reason == "flat_score" else None), None
             pixels = best.candidate.pixels
             verdicts = await self._confirm(pixels, in_full=attempt > 0)
             held = [(answer, key) for met, answer, key in verdicts if met]
@@ -119,7 +125,7 @@ class _Pursuit:
                 break
         return example, None
 
-    async def _search(self, attempt: int) -> Trial | None:
+    async def _search(self, attempt: int) -> tuple[Trial | None, StopReason]:
         def note(trial: Trial) -> None:
             if trial.success:
                 self.milestones.append((self.account.asked, trial.distance))
@@ -133,8 +139,8 @@ class _Pursuit:
         plan = Plan(self._strategy(), self.space, objectives, until, seed, self.case.starts, views)
         run = Run(plan, self.account, rules.searching, f"search {attempt}")
         run.on_best = note
-        await run.execute(rules.first_max_queries - reserve(rules.first_max_queries), self.clean)
-        return run.archive.best if run.archive.best and run.archive.best.success else None
+        reason = await run.execute(rules.first_max_queries - reserve(rules.first_max_queries), self.clean)
+        return run.archive.best, reason
 
     def _strategy(self) -> Search:
         rules = self.rules
@@ -210,12 +216,15 @@ def _answer(rules: Rules, goal: Goal, prediction: Prediction) -> str:
 
 def _follow_lead(lead: Pixels | None, context: Context) -> Steps[None]:
     """The target resizes with Pillow and the gradients with torch, so a close success may need a little more."""
-    if lead is not None:
-        for factor in (1, 1.03, 1.1, 1.25, 1.5, 2):
-            candidate = context.project(context.source + np.float32(factor) * (lead - context.source), context.eps)
-            if (yield candidate[None]).success[0]:
-                return
-        yield from patch_search()(context)
+    if lead is None:  # two probes show whether the score moves at all
+        change = noise.blocky(context.rng, context.source.shape, len(context.source))
+        yield np.stack([context.project(context.source + each, context.eps) for each in (change, -change)])
+        return
+    for factor in (1, 1.03, 1.1, 1.25, 1.5, 2):
+        candidate = context.project(context.source + np.float32(factor) * (lead - context.source), context.eps)
+        if (yield candidate[None]).success[0]:
+            return
+    yield from patch_search()(context)
 
 
 def _as_json(raw: Any) -> Any:

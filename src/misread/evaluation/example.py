@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field, FiniteFloat
+from pydantic import Field
 
 from misread.image import Image
 from misread.norms import Norm
@@ -11,11 +11,17 @@ from misread.settings import Share
 
 Status: TypeAlias = Literal["fooled", "not_found", "already_wrong", "error", "not_tried"]
 
+# What a report holds is checked when it is read, so that figures and charts can rely on it.
+Whole: TypeAlias = Annotated[int, Field(ge=0, le=2**63)]
+Several: TypeAlias = Annotated[int, Field(ge=1, le=2**63)]
+Distance: TypeAlias = Annotated[float, Field(ge=0, le=2**63)]
+
 CHECKPOINTS = 10
 REPEATS, REPEATS_NEEDED = 10, 8
 ZOOMS, DEGREES = (0.8, 0.9, 1.0, 1.1, 1.2, 1.3, 1.4), (-30, -20, -10, 0, 10, 20, 30)
 SWEEP_QUERIES = len(ZOOMS) + len(DEGREES)
 IN_TARGET_CLASS = "It belongs to the target class."
+FLAT = "The score was flat: no change to the image moved it."
 
 
 def reserve(max_queries: int) -> int:
@@ -27,16 +33,16 @@ def reserve(max_queries: int) -> int:
 class Setup:
     model: str
     norm: Norm
-    eps: FiniteFloat | None
+    eps: Distance | None
     criterion: str
-    max_queries: int
+    max_queries: Several
     seed: int
     labelled: bool
     finished: bool
     gradients: bool = False
     survival: str | None = None
     """The transforms under which survival was measured."""
-    shape: tuple[int, ...] | None = None
+    shape: Annotated[tuple[Several, ...], Field(min_length=3, max_length=3)] | None = None
     """Of the first image that was examined."""
 
 
@@ -44,24 +50,24 @@ class Setup:
 class Example:
     name: str
     status: Status
-    distance: FiniteFloat | None = None
+    distance: Distance | None = None
     """From the source, for `fooled`; 0 for `already_wrong`."""
-    queries: int = 0
-    retries: int = 0
+    queries: Whole = 0
+    retries: Whole = 0
     label: str | None = None
     predicted: str | None = None
     """The model's answer for the clean image."""
     fooled_as: str | None = None
-    found_at: int | None = None
+    found_at: Whole | None = None
     """The queries that the first success took."""
-    progress: tuple[FiniteFloat | None, ...] = ()
+    progress: tuple[Distance | None, ...] = ()
     """Without `eps`, the distance after each tenth of the budget."""
-    repeats: int = 0
+    repeats: Whole = 0
     """How often the success was asked again, of which it held `repeats_held` times."""
-    repeats_held: int = 0
-    views: int = 0
+    repeats_held: Whole = 0
+    views: Whole = 0
     """The fresh views that its survival was measured on, of which it fooled `views_held`."""
-    views_held: int = 0
+    views_held: Whole = 0
     by_zoom: tuple[Share, ...] = ()
     """With survival measured, the probability of its wrong answer at each of `ZOOMS`."""
     by_rotation: tuple[Share, ...] = ()

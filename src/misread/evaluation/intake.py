@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from misread.classes import Classes
 from misread.errors import SettingsError
 from misread.evaluation.criteria import Criterion
 from misread.evaluation.dataset import Dataset, from_iterable
 from misread.evaluation.folders import from_folder
-from misread.prediction import Classes
 from misread.text import excerpt
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from misread.classes import MAX_CLASSES
 from misread.errors import SettingsError
-from misread.prediction import MAX_CLASSES
 from misread.text import excerpt
 
 MAX_FILE_BYTES = 256 * 2**20

@@ -6,11 +6,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from misread.checksums import fingerprint
 from misread.errors import StorageError
 from misread.evaluation.examination import Case, Finding
 from misread.evaluation.example import Example
 from misread.evaluation.rules import Rules
-from misread.optimization.journal import Journal, fingerprint
+from misread.optimization.journal import Journal
 from misread.text import excerpt
 
 _EXAMPLE = TypeAdapter(Example)

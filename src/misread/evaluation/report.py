@@ -11,6 +11,7 @@ from misread.errors import SettingsError
 from misread.evaluation import report_files, verdict
 from misread.evaluation.comparison import Comparison
 from misread.evaluation.example import Example, Setup
+from misread.evaluation.image_store import ImageStore
 from misread.evaluation.tally import Tally
 from misread.image import Image
 from misread.text import printable
@@ -84,7 +85,7 @@ class Report:
         """Write report.html, report.json, examples.csv and adversarial/ to a folder that holds no earlier run."""
         folder = Path(folder).expanduser()
         report_files.refuse_earlier_run(folder)
-        store = report_files.ImageStore(folder)
+        store = ImageStore(folder)
         for example in self.examples:
             if example.file:
                 store.copy(example.store, example.file)

@@ -1,33 +1,28 @@
-"""A report's folder: report.json, examples.csv, report.html and the adversarial images."""
+"""A report's files: report.json, examples.csv and report.html."""
 
 import csv
 import io
-import itertools
 import json
 import re
-import shutil
-import tempfile
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pydantic_core
 from pydantic import TypeAdapter, ValidationError
 
 from misread.errors import StorageError
 from misread.evaluation import verdict
 from misread.evaluation.example import Example, Setup
-from misread.image import Image, is_on_grid
+from misread.evaluation.image_store import ImageStore
+from misread.files import replacing
 from misread.text import excerpt
 
 if TYPE_CHECKING:
     from misread.evaluation.report import Report
 
 FORMAT_VERSION = 1
+MAX_BYTES = 2**30
 JOURNAL = "journal.sqlite"
 
 _COLUMNS = ("name", "status", "distance", "queries", "label", "predicted", "fooled_as", "file", "note")
@@ -45,52 +40,9 @@ def refuse_earlier_run(folder: Path) -> None:
         raise StorageError(f"{excerpt(str(folder))} holds an earlier run. Resume that, or name another folder.")
 
 
-class ImageStore:
-    """The adversarial images, in a report's folder or in a temporary one that lasts as long as the report."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder or Path(tempfile.mkdtemp(prefix="misread-"))
-        self._taken: set[str] = set()
-        if folder is None:
-            weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-
-    def write(self, name: str, image: Image) -> str:
-        """Pixels that are off the 8-bit grid are kept exactly, in an .npy file beside the PNG."""
-        parts = [re.sub(r'[\x00-\x1f<>:"|?*]', "_", part) for part in re.split(r"[/\\]", name) if part.strip(". ")]
-        stem = PurePosixPath("adversarial", *(parts or ["image"]))
-        stem = stem.with_name(stem.stem.encode()[:200].decode(errors="ignore"))
-        files = (f"{stem}{f'-{n}' if n > 1 else ''}.png" for n in itertools.count(1))
-        file = next(file for file in files if file.casefold() not in self._taken)
-        self._taken.add(file.casefold())
-        with _replacing(self._folder / file) as path:
-            path.write_bytes(image.to_png())
-        if not is_on_grid(image.pixels):
-            with _replacing((self._folder / file).with_suffix(".npy")) as path, path.open("wb") as exact:
-                np.save(exact, image.pixels)
-        return file
-
-    def read(self, file: str) -> Image:
-        exact = self._path(file).with_suffix(".npy")
-        return Image(np.load(exact) if exact.exists() else self._path(file))
-
-    def copy(self, other: "ImageStore", file: str) -> None:
-        for name in (file, str(PurePosixPath(file).with_suffix(".npy"))):
-            if name == file or other._path(name).exists():
-                with _replacing(self._path(name)) as path:
-                    shutil.copyfile(other._path(name), path)
-
-    def _path(self, file: str) -> Path:
-        if not (path := self._folder / file).resolve().is_relative_to(self._folder.resolve()):
-            raise StorageError(f"The report names a file outside its folder: {excerpt(file)}")
-        return path
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ImageStore, (self._folder,)
-
-
 def write(report: "Report", folder: Path) -> Path:
     for name, render in (("report.json", _as_json), ("examples.csv", _as_csv), ("report.html", type(report).to_html)):
-        with _replacing(folder / name) as path:
+        with replacing(folder / name) as path:
             path.write_text(render(report), encoding="utf-8", errors="replace", newline="")
     return folder / "report.html"
 
@@ -98,6 +50,8 @@ def write(report: "Report", folder: Path) -> Path:
 def read(path: Path) -> tuple[Setup, list[Example], list[str]]:
     path = path / "report.json" if path.is_dir() else path
     try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is past the limit of {MAX_BYTES // 2**20:,} MB")
         content = pydantic_core.from_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
         if content["version"] > FORMAT_VERSION:
             raise StorageError(f"{path} has format {content['version']}, from a newer misread. Upgrade to open it.")
@@ -137,18 +91,3 @@ def _as_csv(report: "Report") -> str:
 def _as_text(cell: Any) -> Any:
     """A spreadsheet would run a cell that begins like a formula, also after a separator of its own locale."""
     return re.sub(r"(^|[;\t\r\n])(\s*[=+\-@])", r"\1'\2", cell) if isinstance(cell, str) else cell
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Yield a file that takes the place of `path` once it is whole, so that a full disk spoils nothing."""
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield partial
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise StorageError(f"Cannot write {excerpt(str(path))}: {error.strerror}.") from None

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from misread.checksums import digest, fingerprint
+from misread.classes import Classes, Label
 from misread.evaluation.criteria import Criterion
 from misread.evaluation.example import SWEEP_QUERIES, reserve
 from misread.image import Image
 from misread.norms import Norm
 from misread.optimization import Search
-from misread.optimization.journal import digest, fingerprint
-from misread.prediction import Classes, Label, Outputs, Prediction
+from misread.prediction import Outputs, Prediction
 from misread.space import Space
 from misread.transforms import Transform
 

@@ -4,7 +4,7 @@ import statistics
 from typing import TYPE_CHECKING
 
 from misread import norms
-from misread.evaluation.example import reserve
+from misread.evaluation.example import FLAT, reserve
 from misread.norms import Norm
 from misread.text import excerpt
 
@@ -69,6 +69,10 @@ def cautions(report: "Report") -> list[str]:
         lines.append("The run ended early. Easy images finish first, so these figures lean low. Resume it.")
     if _still_rising(report):
         lines.append("Successes were still rising when the budget ended. Resume with more queries for each image.")
+    if flat := sum(example.note == FLAT for example in report.examples):
+        lines.append(
+            f"The score was flat on {flat:,} of the images that held, so their searches had nothing to follow."
+        )
     if repeated := [example for example in report.examples if example.shows_randomness]:
         held, asked = sum(e.repeats_held for e in repeated), sum(e.repeats for e in repeated)
         lines.append(

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from misread.airt.target import as_target
+from misread.classes import Label
 from misread.image import Image, ImageLike, Pixels
+from misread.operations import Warp, show
 from misread.optimization import Target
 from misread.optimization.dispatch import Dispatcher, Request
 from misread.optimization.interrupt import run_sync
 from misread.optimization.search import BATCH_BYTES
-from misread.prediction import Label
 from misread.scorers import Scorer, ScorerLike, confidence
 from misread.settings import Count, Natural, checked
-from misread.transforms import Transform, Transforms, Warp, show
+from misread.transforms import Transform, Transforms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from misread.checksums import checksum
 from misread.image import Pixels
 from misread.optimization.dispatch import Dispatcher, Request
-from misread.optimization.journal import Journal, checksum
+from misread.optimization.journal import Journal
 
 Judge = Callable[[int, Any], Any]
 """Turns the output for one position of a batch into what is worth keeping of it, as JSON."""

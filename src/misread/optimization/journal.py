@@ -22,34 +22,24 @@ BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE answers (
-    example INTEGER, phase TEXT, sequence INTEGER, checksum INTEGER, answer TEXT,
+    example INTEGER, phase TEXT, sequence INTEGER, checksum INTEGER, answer TEXT, seal INTEGER,
     PRIMARY KEY (example, phase, sequence)
 ) WITHOUT ROWID;
-CREATE TABLE records (example INTEGER, name TEXT, record TEXT, pixels BLOB, PRIMARY KEY (name, example));
+CREATE TABLE records (example INTEGER, name TEXT, record TEXT, pixels BLOB, seal INTEGER, PRIMARY KEY (name, example));
 COMMIT;
 """
+_INSERT_ANSWER = "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?)"
 RUN = -1
 """The example number of records that concern the whole run."""
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def checksum(pixels: Any) -> int:
-    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(pixels).data) >> 1
-
-
-def fingerprint(pixels: Any) -> str | None:
-    """Return a short name for the contents of an array."""
-    return None if pixels is None else f"{(checksum(pixels) ^ checksum(pixels.shape)) >> 15:012x}"
-
-
-def digest(value: object) -> str:
-    """Return a short name for a list of names or labels."""
-    return xxhash.xxh3_64_hexdigest(repr(value).encode(errors="replace"))[:12]
-
-
 class Journal:
-    """Each write is committed at once. Without a path, the journal lasts only while it is open."""
+    """Each write is committed at once. Without a path, the journal lasts only while it is open.
+
+    SQLite does not notice damage within a value, so each row carries a seal: a hash of what it holds.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -73,7 +63,7 @@ class Journal:
     def _prepare(self) -> None:
         self._execute("PRAGMA locking_mode = EXCLUSIVE")
         owner, version, tables = (
-            self._execute(query).fetchone()[0]
+            self._execute(query)[0][0]
             for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
         )
         if tables and owner != _APPLICATION_ID:
@@ -114,13 +104,14 @@ class Journal:
         return self.record(RUN, name)
 
     def note(self, example: int, phase: str, sequence: int, check: int, answer: Any) -> None:
-        self._execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", example, phase, sequence, check, _encode(answer))
+        text = _encode(answer)
+        self._execute(_INSERT_ANSWER, example, phase, sequence, check, text, _seal(text))
 
     def answers(self, example: int) -> Iterator[tuple[str, int, int, Any]]:
-        query = "SELECT phase, sequence, checksum, answer FROM answers WHERE example = ? ORDER BY phase, sequence"
-        with self._explained():
-            for phase, sequence, check, answer in self._db.execute(query, (example,)):
-                yield phase, sequence, check, json.loads(answer)
+        query = "SELECT phase, sequence, checksum, answer, seal FROM answers WHERE example = ? ORDER BY phase, sequence"
+        for phase, sequence, check, text, seal in self._execute(query, example):
+            self._verify(seal, text)
+            yield phase, sequence, check, json.loads(text)
 
     def retire(self, example: int, phase: str, sequence: int, to_phase: str) -> None:
         """Move a phase's answers from `sequence` on to where no replay finds them. They still count as paid."""
@@ -128,31 +119,38 @@ class Journal:
         self._execute(query, to_phase, example, phase, sequence)
 
     def count(self, example: int) -> int:
-        return int(self._execute("SELECT count(*) FROM answers WHERE example = ?", example).fetchone()[0])
+        return int(self._execute("SELECT count(*) FROM answers WHERE example = ?", example)[0][0])
 
     def export(self, example: int) -> list[Any]:
         """Return an example's answers in the form that `replace` takes, to carry them to another journal."""
-        with self._explained():
-            return self._execute("SELECT * FROM answers WHERE example = ?", example).fetchall()
+        return self._execute("SELECT * FROM answers WHERE example = ?", example)
 
     def replace(self, example: int, rows: list[Any]) -> None:
         self._execute("DELETE FROM answers WHERE example = ?", example)
         with self._explained():
-            self._db.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", rows)
+            self._db.executemany(_INSERT_ANSWER, rows)
 
     def keep(self, example: int, name: str, record: Any, pixels: Pixels | None = None) -> None:
-        blob = None if pixels is None else pack(pixels)
-        self._execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", example, name, _encode(record), blob)
+        text, blob = _encode(record), None if pixels is None else pack(pixels)
+        query = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)"
+        self._execute(query, example, name, text, blob, _seal(text, blob))
 
     def record(self, example: int, name: str) -> Any:
-        row = self._execute("SELECT record FROM records WHERE example = ? AND name = ?", example, name).fetchone()
-        with self._explained():
-            return row and json.loads(row[0])
+        return json.loads(self._kept(example, name)[0])
 
     def pixels(self, example: int, name: str) -> Pixels | None:
-        row = self._execute("SELECT pixels FROM records WHERE example = ? AND name = ?", example, name).fetchone()
-        with self._explained():
-            return unpack(row[0]) if row and row[0] else None
+        return unpack(blob) if (blob := self._kept(example, name)[1]) else None
+
+    def _kept(self, example: int, name: str) -> tuple[str, bytes | None]:
+        query = "SELECT record, pixels, seal FROM records WHERE example = ? AND name = ?"
+        for text, blob, seal in self._execute(query, example, name):
+            self._verify(seal, text, blob)
+            return text, blob
+        return "null", None
+
+    def _verify(self, seal: object, text: object, blob: object = None) -> None:
+        if not (isinstance(text, str) and isinstance(blob, bytes | None) and seal == _seal(text, blob)):
+            raise StorageError(f"The journal {self.path} is damaged: a row is not as it was written.")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -160,23 +158,27 @@ class Journal:
         with self._explained(), self._db:
             yield
 
-    def _execute(self, query: str, *values: Any) -> sqlite3.Cursor:
+    def _execute(self, query: str, *values: Any) -> list[Any]:
         try:
-            return self._db.execute(query, values)
-        except sqlite3.Error as error:
+            return self._db.execute(query, values).fetchall()
+        except (sqlite3.Error, UnicodeError) as error:
             raise self._explain(error) from None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, ValueError, EOFError) as error:
+        except sqlite3.Error as error:
             raise self._explain(error) from None
 
     def _explain(self, error: Exception) -> StorageError:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             return StorageError(f"The journal {self.path} is in use by another run.")
         return StorageError(f"Cannot use the journal {self.path}: {excerpt(str(error))}.")
+
+
+def _seal(text: str, blob: bytes | None = None) -> int:
+    return xxhash.xxh3_64_intdigest(blob or b"", xxhash.xxh3_64_intdigest(text.encode())) >> 1
 
 
 def pack(pixels: Pixels) -> bytes:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from misread.image import Pixels
+from misread.operations import Operation, show
 from misread.optimization.objectives import Reading
 from misread.space import Space
-from misread.transforms import Operation, Transform, show
+from misread.transforms import Transform
 
 Ask = Callable[[list[Pixels], Pixels, float], Awaitable[list[Any]]]
 """Asks about some views of a candidate at a distance. An answer is None where the budget ended."""

@@ -1,6 +1,5 @@
 """Searching at a model's scale, and lifting each change to the full photo."""
 
-from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +8,8 @@ import PIL.Image
 
 from misread import norms
 from misread.image import Pixels, strips
-from misread.optimization.search import Context, Replies, Search, Steps
-from misread.transforms import resize, with_short_side
+from misread.operations import resize, with_short_side
+from misread.optimization.search import Context, Replies, Search, Steps, relay
 
 
 def at_size(search: Search, side: int) -> Search:
@@ -22,18 +21,14 @@ def at_size(search: Search, side: int) -> Search:
     return replace(search, steps=steps, parameters={**search.parameters, "search_size": side})
 
 
-def _lifted(search: Search, context: Context, side: int) -> Steps[None]:
+def _lifted(search: Search, context: Context, side: int) -> Steps[Any]:
     """Each small pixel is a block of large ones, so an L-infinity bound holds as it is."""
     shape = with_short_side(context.source.shape, side)
-    rows, columns = (np.arange(whole) * part // whole for whole, part in zip(context.source.shape, shape, strict=False))
+    sides = list(zip(context.source.shape[:2], shape, strict=True))
+    rows, columns = (np.arange(whole) * part // whole for whole, part in sides)
+    middles = np.ix_(*((2 * np.arange(part) + 1) * whole // (2 * part) for whole, part in sides))
     source, *starts = (resize(image, shape, PIL.Image.Resampling.BOX) for image in (context.source, *context.starts))
     factor = norms.length_of_ones(context.source.shape, context.norm) / norms.length_of_ones(source.shape, context.norm)
-    middles = np.ix_(
-        *(
-            (2 * np.arange(part) + 1) * whole // (2 * part)
-            for whole, part in zip(context.source.shape, shape, strict=False)
-        )
-    )
     mask = context.mask[middles] if context.mask is not None and context.mask[middles].any() else None
     eps = context.eps and context.eps / factor * (1 if context.norm == "linf" else 0.99)
     small = replace(
@@ -54,11 +49,4 @@ def _lifted(search: Search, context: Context, side: int) -> Steps[None]:
         replies = Replies(*map(np.concatenate, zip(*parts, strict=True)))
         return replies._replace(distance=replies.distance / factor)
 
-    steps: Generator[Pixels, Any, Any] = search(small)
-    replies = None
-    while True:
-        try:
-            candidates = steps.send(replies)
-        except StopIteration:
-            return
-        replies = yield from ask(candidates)
+    return (yield from relay(search(small), ask))

@@ -9,11 +9,11 @@ from typing import Any
 import anyio.lowlevel
 import numpy as np
 
+from misread.checksums import fingerprint
 from misread.errors import ReplyError, SettingsError
 from misread.image import Image, Pixels
 from misread.optimization.account import Account
 from misread.optimization.archive import Archive
-from misread.optimization.journal import fingerprint
 from misread.optimization.jury import Jury, Views
 from misread.optimization.objectives import Objectives, Reading
 from misread.optimization.result import StopReason, Trial

@@ -39,6 +39,18 @@ T = TypeVar("T")
 Steps: TypeAlias = Generator[Pixels, Replies, T]
 
 
+def relay(steps: Steps[T], ask: Callable[[Pixels], Steps[Replies]]) -> Steps[T]:
+    """Run `steps`, with each of its batches answered by `ask`, which may watch or change it on its way."""
+    replies: Any = None
+    while True:
+        try:
+            candidates = steps.send(replies)
+        except StopIteration as end:
+            value: T = end.value
+            return value
+        replies = yield from ask(candidates)
+
+
 @dataclass(frozen=True, eq=False)
 class Context(Space):
     """All that a search knows of its run."""

@@ -11,9 +11,10 @@ from misread.optimization.account import Account
 from misread.optimization.dispatch import Dispatcher
 from misread.optimization.events import Finished, Listener, Progress, Started
 from misread.optimization.interrupt import attach, until_interrupted
+from misread.optimization.lease import JournalPlace, Lease, lease_journal
 from misread.optimization.result import AttackResult, StopReason, Trial
 from misread.optimization.run import Plan, Run
-from misread.optimization.storage import BestKeeper, JournalPlace, Lease, keep_result, lease_journal
+from misread.optimization.storage import BestKeeper, keep_result
 from misread.optimization.target import Target
 
 
@@ -34,10 +35,10 @@ class Session:
                     await self._listener(Started(self._name, source, norm, self._max_trials))
                 try:
                     reason = await until_interrupted(lambda: self._run.execute(budget))
+                    result = self._conclude(reason or "interrupted", lease)
                 except BaseException as error:
                     self._fail(error, lease)
                     raise
-                result = self._conclude(reason or "interrupted", lease)
         if self._account.diverged:
             warnings.warn("The replay diverged from the journal. Its best image and count are kept.", stacklevel=4)
         if self._listener:

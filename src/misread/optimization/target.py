@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import anyio
 
+from misread.classes import Classes
 from misread.errors import SettingsError
 from misread.image import Image, ImageLike, Pixels
 from misread.optimization.interrupt import run_sync
-from misread.prediction import Classes
 
 
 class Setback(NamedTuple):

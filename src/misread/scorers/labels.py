@@ -1,7 +1,8 @@
 """Scorers that read the labels in a reply."""
 
+from misread.classes import Label
 from misread.errors import ReplyError
-from misread.prediction import Label, Prediction
+from misread.prediction import Prediction
 from misread.scorers.scorer import Query, Scorer
 from misread.text import excerpt
 

@@ -1,4 +1,4 @@
-"""The differentiable forms of the operations in `misread.transforms`."""
+"""The differentiable forms of the operations in `misread.operations`."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from misread.transforms import Compress, Disturb, Operation, Rescale, Warp
+from misread.operations import Compress, Disturb, Operation, Rescale, Warp
 
 
 def show(view: Sequence[Operation], image: Tensor) -> Tensor:

@@ -4,8 +4,6 @@ import gzip
 import hashlib
 import itertools
 import logging
-import socket
-import struct
 import threading
 import time
 import traceback
@@ -18,7 +16,7 @@ from misread.airt import nes_search, simba_search
 from misread.airt.target import CustomTarget, HTTPTarget
 from misread.errors import EndpointError, ReplyError, SettingsError, StorageError
 from misread.scorers import margin, misclassified
-from tests.support.endpoint import endpoint, listing
+from tests.support.endpoint import SETBACKS, endpoint, listing, reset
 from tests.support.models import Linear, grey_noise
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -35,30 +33,9 @@ def attack(target, search=None, **settings):
     return MODEL.attack(search or nes_search(learning_rate=0.05), target, **{**goal, **settings})
 
 
-def reset(request):
-    request.handler.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    request.handler.connection.close()
-
-
-def drip(request):
-    request.handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\n")
-    for _ in range(40):
-        request.handler.wfile.write(b" ")
-        time.sleep(0.05)
-
-
-FAULTS = [
-    *(lambda _, status=status: (status, b"busy", {"Retry-After": "0.02"}) for status in (429, 503)),
-    *(lambda _, status=status: (status, b"oops", {}) for status in (500, 502, 504)),
-    reset,
-    lambda _: time.sleep(1),
-    drip,
-]
-
-
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_a_fifth_of_the_requests_failing_changes_nothing(backend):
-    in_a_row, faults, numbers, failed = collections.Counter(), itertools.cycle(FAULTS), itertools.count(), []
+    in_a_row, faults, numbers, failed = collections.Counter(), itertools.cycle(SETBACKS), itertools.count(), []
 
     def flaky(request):
         if hashlib.sha256(b"%d" % next(numbers)).digest()[0] < 256 / 5 and in_a_row[request.body] < 2:
@@ -74,7 +51,7 @@ def test_a_fifth_of_the_requests_failing_changes_nothing(backend):
     assert clean.success
     assert (result.best_trial, result.queries) == (clean.best_trial, clean.queries)
     assert result.retries >= len(failed) > 30
-    assert set(failed) == set(FAULTS)
+    assert set(failed) == set(SETBACKS)
 
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404, 413, 422, 302, 307])

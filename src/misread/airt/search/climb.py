@@ -8,8 +8,9 @@ moves, then works its way back toward the source by yes or no.
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,8 +18,7 @@ from misread.airt.search.hop_skip_jump import START_QUERIES, walk_boundary
 from misread.airt.search.steps import Holds, bisect, widen
 from misread.image import Pixels
 from misread.optimization import Context, Replies, Steps
-
-T = TypeVar("T")
+from misread.optimization.search import relay
 
 SHRINK = 0.95
 PATIENCE = 32
@@ -60,16 +60,20 @@ def visit(pixels: Pixels) -> Steps[Position]:
 
 def climb(context: Context, iteration: Iteration, max_iterations: int | None, queries_each: int) -> Steps[None]:
     """Repeat `iteration`. All steps together take no more queries than `max_iterations` of it could."""
-    steps = _climb(context, iteration, max_iterations)
-    if max_iterations is None:
-        return (yield from steps)
-    allowance, candidates = max_iterations * queries_each, next(steps)
-    while (allowance := allowance - len(candidates)) >= 0:
-        try:
-            candidates = steps.send((yield candidates))
-        except StopIteration:
-            break
-    return None
+    allowance = math.inf if max_iterations is None else max_iterations * queries_each
+
+    def ask(candidates: Pixels) -> Steps[Replies]:
+        nonlocal allowance
+        if (allowance := allowance - len(candidates)) < 0:
+            raise _Spent
+        return (yield candidates)
+
+    with suppress(_Spent):
+        yield from relay(_climb(context, iteration, max_iterations), ask)
+
+
+class _Spent(Exception):
+    """Ends a climb from wherever it is."""
 
 
 def _climb(context: Context, iteration: Iteration, max_iterations: int | None) -> Steps[None]:
@@ -77,7 +81,7 @@ def _climb(context: Context, iteration: Iteration, max_iterations: int | None) -
     nearest: Pixels | None = None
     flatness = _Flatness(position.goal)
     for _ in itertools.islice(itertools.count(), max_iterations):
-        position = yield from flatness.watch(iteration(position, radius))
+        position = yield from relay(iteration(position, radius), flatness.watch)
         if flatness.is_flat and nearest is not None:
             yield from walk_boundary(context, nearest, itertools.count(1))
         if flatness.is_flat:
@@ -135,17 +139,11 @@ class _Flatness:
     def is_flat(self) -> bool:
         return self._waited >= PATIENCE and 3 * self._ties >= self._waited
 
-    def watch(self, steps: Steps[T]) -> Steps[T]:
-        try:
-            candidates = next(steps)
-            while True:
-                replies = yield candidates
-                for goal in replies.goal.tolist():
-                    self._note(goal)
-                candidates = steps.send(replies)
-        except StopIteration as end:
-            value: T = end.value
-            return value
+    def watch(self, candidates: Pixels) -> Steps[Replies]:
+        replies = yield candidates
+        for goal in replies.goal.tolist():
+            self._note(goal)
+        return replies
 
     def _note(self, goal: float) -> None:
         if goal > self._level:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from misread.airt.target.model_input import ModelInput
+from misread.classes import Classes
 from misread.errors import ReplyError, SettingsError
 from misread.image import Pixels
 from misread.optimization import Target
-from misread.prediction import Classes, Outputs, Prediction
+from misread.prediction import Outputs, Prediction
 from misread.settings import Count, checked
 from misread.tasks import name_of
 from misread.text import excerpt

@@ -10,11 +10,12 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
+from misread.classes import Classes
 from misread.errors import SettingsError
 from misread.image import Image, Pixels
 from misread.optimization import Manners, Target
 from misread.optimization.target import Connection, Setback
-from misread.prediction import Classes, Outputs, Prediction
+from misread.prediction import Outputs, Prediction
 from misread.settings import Count, Natural, Positive, checked
 from misread.tasks import Task
 from misread.text import excerpt

@@ -12,18 +12,19 @@ import httpx
 from misread.airt.target import credentials, protocols, setbacks
 from misread.airt.target.credentials import Secrets, Token
 from misread.airt.target.wire import Wire, is_loopback
+from misread.classes import Classes
 from misread.errors import ReplyError, SettingsError
 from misread.image import Pixels
 from misread.optimization import Manners, Target
 from misread.optimization.target import Connection, Setback
-from misread.prediction import Classes, Outputs, Prediction
+from misread.prediction import Outputs, Prediction
 from misread.settings import Count, Natural, Positive, checked
 
 
 class HTTPTarget(Target):
     """Sends images to `url` in a wire protocol, and reads each reply as a `Prediction`.
 
-    Further keyword arguments are options of the protocol. docs/endpoints.md describes them all.
+    Further keyword arguments are options of the protocol. docs/targets.md describes them all.
     """
 
     is_remote = True

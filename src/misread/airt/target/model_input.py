@@ -1,7 +1,7 @@
 """From the user's pixels to the tensor that a model takes: size, normalisation, layout and type."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -12,19 +12,22 @@ from pydantic import BeforeValidator, FiniteFloat
 
 from misread.errors import SettingsError
 from misread.image import Pixels, to_levels
+from misread.image_files import MAX_PIXELS
 from misread.norms import lower_case
+from misread.operations import resize
 from misread.settings import Positive, checked
-from misread.transforms import Size, resize
+from misread.text import excerpt
+from misread.transforms import Size
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return np.atleast_1d(value).tolist()
 
 
 def _one_or_three(values: Any) -> Any:
     if np.size(values) not in (1, 3):
         raise ValueError("Give one number, or one for each of R, G and B")
-    return _as_list(values)
+    return as_list(values)
 
 
 Means: TypeAlias = Annotated[tuple[FiniteFloat, ...], BeforeValidator(_one_or_three)]
@@ -72,6 +75,10 @@ class ModelInput:
     def declaring(self, shape: Sequence[Any], dtype: str) -> Self:
         """Return this with what a model's declared input says. An axis that is not a positive number is free."""
         axes = [axis if isinstance(axis, int) and axis > 0 else None for axis in shape]
+        if math.prod(axis or 1 for axis in axes) > 3 * MAX_PIXELS:
+            raise SettingsError(
+                f"The model's input, {excerpt(list(shape))}, is past the limit of {MAX_PIXELS:,} pixels."
+            )
         unbatched = len(axes) == 3 and (axes[0] == 3 or (axes[2] == 3 and axes[0] not in (1, None)))
         batch, axes = (0, axes) if unbatched or len(axes) == 1 else (axes[0], axes[1:])
         known = replace(self, dtype=dtype, batch=batch)
@@ -85,7 +92,7 @@ class ModelInput:
             return replace(known, channels=1, size=(axes[0], axes[1]), declared=(axes[0], axes[1]))
         if len(axes) in (1, 2):
             return replace(known, declared=tuple(axis or -1 for axis in axes))
-        raise SettingsError(f"The model's input has shape {list(shape)}, which is not one of images.")
+        raise SettingsError(f"The model's input has shape {excerpt(list(shape))}, which is not one of images.")
 
     def geometry(self, height: int, width: int) -> tuple[tuple[int, int], tuple[slice, slice]] | None:
         """Return the size to resize such an image to and the part to keep, or None if it fits as it is."""
@@ -140,35 +147,3 @@ class ModelInput:
     @property
     def settings(self) -> dict[str, Any]:
         return {"size": self.size, "mean": self.mean, "std": self.std, "layout": self.layout}
-
-
-def from_processor(config: Mapping[str, Any]) -> ModelInput:
-    """Read the config of a Hugging Face image processor."""
-    size, crop = (_sides(config.get(key)) for key in ("size", "crop_size"))
-    resized = (size or crop) if config.get("do_resize", True) else {}
-    short_side = resized.get("shortest_edge") or (config.get("crop_pct") and resized.get("height"))
-    if config.get("do_center_crop") and crop:
-        final, short_side = crop, short_side or resized.get("height")
-    elif short_side:
-        final = {"height": short_side, "width": short_side}
-        if config.get("crop_pct"):  # ConvNeXt's processor, which ResNet's shares, stops cropping from 384 up
-            short_side = int(short_side / config["crop_pct"]) if short_side < 384 else None
-    else:
-        final = resized
-    scale = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
-    normalises = config.get("do_normalize", True) and config.get("image_mean") is not None
-    mean, std = (config["image_mean"], config["image_std"]) if normalises else (0.0, 1.0)
-    return ModelInput(
-        size=(final["height"], final["width"]) if "height" in final else None,
-        mean=tuple(value / scale for value in _as_list(mean)),
-        std=tuple(value / scale for value in _as_list(std)),
-        channels=3 if len(_as_list(mean)) == 3 else None,
-        short_side=short_side,
-        resample=int(config.get("resample", PIL.Image.Resampling.BILINEAR)),
-    )
-
-
-def _sides(size: Any) -> dict[str, int]:
-    if isinstance(size, int):
-        return {"height": size, "width": size}
-    return {name: side for name, side in dict(size or {}).items() if side}

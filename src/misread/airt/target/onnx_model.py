@@ -10,7 +10,8 @@ from typing import Any
 import xxhash
 
 from misread.airt.target.array import ArrayTarget
-from misread.airt.target.model_input import ModelInput, from_processor
+from misread.airt.target.model_input import ModelInput
+from misread.airt.target.processor_config import from_processor
 from misread.errors import SettingsError, needs_extra
 from misread.text import excerpt
 

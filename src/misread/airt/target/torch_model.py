@@ -1,6 +1,5 @@
 """Torch, timm and Hugging Face models behind one differentiable wrapper, and that wrapper as a target."""
 
-import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -12,12 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from misread.airt.target.array import ArrayTarget
-from misread.airt.target.model_input import LUMA, ModelInput, from_processor
-from misread.errors import SettingsError, needs_extra
-from misread.image import from_levels
-from misread.optimization.journal import checksum, fingerprint
-from misread.prediction import Classes
-from misread.text import excerpt
+from misread.airt.target.hubs import download, is_timm, stated_by
+from misread.airt.target.model_input import LUMA
+from misread.checksums import checksum, fingerprint
+from misread.classes import Classes
+from misread.errors import SettingsError
 
 
 class TorchClassifier(nn.Module):
@@ -34,15 +32,18 @@ class TorchClassifier(nn.Module):
         self, model: nn.Module | str, *, processor: Any = None, classes: Iterable[str] | None = None, **preparation: Any
     ) -> None:
         super().__init__()
+        if isinstance(model, TorchClassifier):
+            raise SettingsError("The model is a TorchClassifier already. Give size, mean and std where that is made.")
         self.name = model if isinstance(model, str) else type(model).__name__
         if isinstance(model, str):
-            model, processor = _download(model)
-        stated, names = _stated(model, processor, normalised_by_user=preparation.get("mean") is not None)
+            model, processor = download(model)
+        stated, names = stated_by(model, processor, normalised_by_user=preparation.get("mean") is not None)
         self.model, self.input, self.training = model, stated.given(**preparation), model.training
         self.classes = Classes(names if classes is None else classes) or None
         like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
         for name, values in (("mean", self.input.mean), ("std", self.input.std)):
-            self.register_buffer(name, torch.tensor(values).to(like).view(-1, 1, 1), persistent=False)
+            with torch.inference_mode(False):  # or no gradient could ever pass them
+                self.register_buffer(name, torch.tensor(values).to(like).view(-1, 1, 1), persistent=False)
         first = model
         while isinstance(first, nn.Sequential) and len(first):
             first = first[0]
@@ -59,7 +60,7 @@ class TorchClassifier(nn.Module):
 
     def in_best_layout(self, images: Tensor) -> Tensor:
         """Convolutions prefer channels-last memory, but that breaks the `view` calls of many handwritten models."""
-        return images.contiguous(memory_format=torch.channels_last if _is_timm(self.model) else torch.contiguous_format)
+        return images.contiguous(memory_format=torch.channels_last if is_timm(self.model) else torch.contiguous_format)
 
     def _fit(self, x: Tensor) -> Tensor:
         """The differentiable form of `ModelInput.fit`."""
@@ -117,71 +118,3 @@ def attacking(model: Any) -> Iterator[None]:
     in_eval = evaluating(model) if isinstance(model, nn.Module) else nullcontext()
     with in_eval, torch.inference_mode(False), torch.enable_grad():
         yield
-
-
-def _download(name: str) -> tuple[nn.Module, Any]:
-    hub, _, path = name.partition(":")
-    if hub not in ("timm", "hf"):
-        raise SettingsError(f"{excerpt(repr(name))} is neither timm:NAME nor hf:NAME.")
-    with needs_extra("hub"):
-        library: Any = importlib.import_module("timm" if hub == "timm" else "transformers")
-    try:
-        if hub == "timm":
-            return library.create_model(path, pretrained=True).eval(), None
-        model, loading = library.AutoModelForImageClassification.from_pretrained(path, output_loading_info=True)
-        processor = library.AutoImageProcessor.from_pretrained(path)
-    except (OSError, RuntimeError, ValueError) as error:
-        raise SettingsError(f"Cannot load {excerpt(name)}: {excerpt(str(error))}") from error
-    if any(key.startswith("classifier") for key in loading["missing_keys"]):
-        raise SettingsError(f"{excerpt(name)} has no trained classifier head, so its answers would be random.")
-    return model.eval(), processor
-
-
-def _stated(model: Any, processor: Any, normalised_by_user: bool) -> tuple[ModelInput, list[str]]:
-    """Return what a model says of its input, and of its classes."""
-    if isinstance(model, TorchClassifier):
-        raise SettingsError("The model is a TorchClassifier already. Give size, mean and std where that is made.")
-    if _is_timm(model):
-        return _from_timm(model)
-    names = getattr(getattr(model, "config", None), "id2label", None) or {}
-    classes = [names[index] for index in sorted(names)]
-    if processor is None:
-        if classes and not normalised_by_user:
-            raise SettingsError("A Hugging Face model needs its processor=, or else mean= and std=.")
-        return ModelInput(), classes
-    stated = from_processor(processor.to_dict())
-    colour = np.full((64, 64, 3), (200, 120, 40), np.uint8)
-    theirs = processor(PIL.Image.fromarray(colour), return_tensors="pt")["pixel_values"][0].mean((1, 2))
-    if not normalised_by_user and not np.allclose(
-        theirs, (from_levels(colour[0, 0]) - stated.mean) / stated.std, atol=1e-3
-    ):
-        raise SettingsError(
-            f"{type(processor).__name__} does more than resize and normalise. Wrap it in an ArrayTarget."
-        )
-    return stated, classes
-
-
-def _is_timm(model: Any) -> bool:
-    return isinstance(getattr(model, "pretrained_cfg", None), dict)
-
-
-def _from_timm(model: Any) -> tuple[ModelInput, list[str]]:
-    import timm.data
-
-    config = timm.data.resolve_model_data_config(model)
-    channels, height, width = config["input_size"]
-    convolution = next((part for part in model.modules() if isinstance(part, nn.Conv2d)), None)
-    channels = convolution.in_channels if convolution and convolution.in_channels in (1, 3) else channels
-    mean, std = (tuple(config[key]) if channels == 3 else (float(np.mean(config[key])),) for key in ("mean", "std"))
-    stated = ModelInput(
-        size=(height, width),
-        mean=mean,
-        std=std,
-        channels=channels,
-        short_side=int(min(height, width) / config["crop_pct"]) if config["crop_mode"] == "center" else None,
-        resample=PIL.Image.Resampling[config["interpolation"].upper()],
-    )
-    names = model.pretrained_cfg.get("label_names") or []
-    if not names and (subset := timm.data.infer_imagenet_subset(model)):
-        names = timm.data.ImageNetInfo(subset).label_descriptions(detailed=False)
-    return stated, names if len(names) == model.num_classes else []

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import pydantic_core
+
 from misread.airt.target.protocols.base import Payload, Protocol
 from misread.errors import SettingsError
 from misread.image import Pixels
@@ -29,7 +31,9 @@ class JSONTemplate(Protocol):
         super().__init__(reply_path=reply_path)
         self._labels = Protocol(reply_path=labels_path) if labels_path else None
         try:
-            self._template = json.dumps(json.loads(template) if isinstance(template, str) else template).encode()
+            self._template = json.dumps(
+                pydantic_core.from_json(template) if isinstance(template, str) else template
+            ).encode()
         except (TypeError, ValueError) as error:
             raise SettingsError(f"The template is not JSON: {error}.") from None
         if not _PLACEHOLDER.search(self._template):

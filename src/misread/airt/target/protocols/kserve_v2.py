@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from misread.airt.target.protocols.base import Get, Payload, TensorProtocol
 from misread.errors import EndpointError, ReplyError, SettingsError
 from misread.image import Pixels
+from misread.text import excerpt
 
 _DTYPES = {
     "FP16": "float16",
@@ -65,7 +66,9 @@ class KServeV2(TensorProtocol):
         if declared.datatype == "BYTES":
             self.batch_size = self.batch_size if declared.shape[:1] == [-1] else 1
         elif declared.datatype not in _DTYPES:
-            raise SettingsError(f"The model's input has the type {declared.datatype!r}, which cannot hold an image.")
+            raise SettingsError(
+                f"The model's input has the type {excerpt(declared.datatype)}, which cannot hold an image."
+            )
         elif inputs:
             self.input = self.input.declaring(declared.shape, _DTYPES[declared.datatype])
             self.batch_size = self.input.batch_size(self.batch_size)
