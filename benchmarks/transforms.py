@@ -48,32 +48,29 @@ def counting():
     return module, passes
 
 
-def eot(first=0, step=1):
-    (model, photos), (module, passes) = subjects(), counting()
-    for photo, label, target in photos[int(first) :: int(step)]:
-        passes.clear()
-        found = whitebox.eot(
-            module, torch.tensor(photo).permute(2, 0, 1)[None], [label], EPS, RandomView(), target=target
-        )
-        print(
-            f"eot: {np.mean(answers(model, found, RandomView(), 1000) == target):.1%} in {sum(passes)} passes",
-            flush=True,
-        )
+def eot():
+    (model, photos), (module, passes), rates = subjects(), counting(), []
+    for photo, label, target in photos:
+        x, before = torch.tensor(photo).permute(2, 0, 1)[None], sum(passes)
+        found = whitebox.eot(module, x, [label], EPS, RandomView(), target=target)
+        rates.append(np.mean(answers(model, found, RandomView(), 1000) == target))
+        print(f"{rates[-1]:.1%} in {sum(passes) - before} passes", flush=True)
+    print(f"eot: {np.mean(rates):.1%} in {sum(passes) / PHOTOS:.0f} passes a photo")
 
 
-def sign_pgd(first=0, step=1, steps=600):
-    """Steps of one level over 10 views. Its success is read off the views of each 50 steps before they are used."""
-    module, rng = counting()[0], np.random.default_rng(0)
-    for photo, _, target in subjects()[1][int(first) :: int(step)]:
-        x, hits = torch.tensor(photo).permute(2, 0, 1)[None], []
+def sign_pgd():
+    """600 steps of one level over 10 views. Its success is read off those views, before they are used."""
+    module, rng, hits = counting()[0], np.random.default_rng(0), []
+    for photo, _, target in subjects()[1]:
+        x = torch.tensor(photo).permute(2, 0, 1)[None]
         image = x.clone()
-        for _ in range(int(steps)):
+        for _ in range(600):
             image.requires_grad_()
             logits = module(torch.cat([views.show(RandomView().draw(rng, (224, 224)), image) for _ in range(10)]))
             hits.append((logits.argmax(1) == target).float().mean().item())
             (gradient,) = torch.autograd.grad(logits.log_softmax(1)[:, target].sum(), image)
             image = (image.detach() + gradient.sign() / 255).clamp(x - EPS, x + EPS).clamp(0, 1)
-        print("sign-PGD, each 500 passes:", np.reshape(hits, (-1, 50)).mean(1).round(2).tolist(), flush=True)
+    print("sign-PGD, over each 500 passes:", np.reshape(hits, (PHOTOS, -1, 50)).mean((0, 2)).round(3).tolist())
 
 
 def black_box():
@@ -86,10 +83,8 @@ def black_box():
             (example.adversarial, label) for example, label in zip(report.examples, labels, strict=True) if example.file
         ]
         rates = [np.mean(answers(model, image, transform, 200) != label) for image, label in found]
-        print(
-            f"transforms={transforms}: {len(found)} found in {report.queries} queries; {np.mean(rates):.1%} of views",
-            rates,
-        )
+        print(f"transforms={transforms}: {len(found)} found in {report.queries / PHOTOS:.0f} queries a photo.")
+        print(f"They hold on {np.mean(rates):.1%} of fresh views, and the worst on {min(rates):.1%}.", flush=True)
 
 
 class Upload(BaseHTTPRequestHandler):
@@ -124,5 +119,4 @@ def large_photo():
 if __name__ == "__main__":
     torch.set_num_threads(1)
     for part in sys.argv[2:]:
-        name, *arguments = part.split("=")
-        globals()[name](*arguments)
+        globals()[part]()

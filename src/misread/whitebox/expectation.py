@@ -1,7 +1,7 @@
 """Expectation over transformations (Athalye et al., 2018, arXiv:1707.07397).
 
-Every step takes a few fresh views. Each is judged before it is trained on, so the recent ones measure success on
-unseen views at no extra cost. That measure sets the size of the steps, and ends the search.
+Every step takes a few fresh views, mostly hard ones. Each is judged before it is trained on, so the recent ones
+measure success on unseen views at no extra cost. That measure sets the size of the steps, and ends the search.
 """
 
 import copy
@@ -20,12 +20,13 @@ from misread.transforms import Transform, Transforms
 from misread.whitebox import views as differentiable
 from misread.whitebox.aims import Ranking
 from misread.whitebox.batches import Data, Options, attack_each
+from misread.whitebox.hard_views import HardViews, Pick
 from misread.whitebox.model import Module
-from misread.whitebox.problem import Problem, cosine
+from misread.whitebox.problem import Problem
 from misread.whitebox.textbook import Ball, required
 
-STEPS_BETWEEN_CHECKS, JUDGED_ON = 10, 200
-FIRST_STEP, MOMENTUM, OVERSHOOT, SAFETY = 0.25, 0.7, 1.3, 2.0
+STEPS_BETWEEN_CHECKS = 10
+FIRST_STEP, LAST_STEP, PACE, OVERSHOOT, SAFETY = 0.8, 0.1, 0.4, 3.0, 1.0
 
 
 @checked
@@ -38,8 +39,8 @@ def eot(
     norm: Ball = "linf",
     target: Any = None,
     *,
-    views: Count = 4,
-    steps: Count = 1000,
+    views: Count = 2,
+    steps: Count = 1200,
     success_rate: Share = 0.995,
     quantize: bool | None = None,
     seed: Natural = 0,
@@ -47,7 +48,7 @@ def eot(
 ) -> Tensor:
     """Return images (n, C, H, W) within `eps` that fool the model over random views.
 
-    An image is done when `success_rate` of its last 200 unseen views succeed, or after `steps` steps of `views`.
+    An image is done when its last 200 unseen views put it at `success_rate`, or after `steps` steps of `views`.
     """
     transform, rng = Transform.of(transforms), np.random.default_rng(seed)
 
@@ -67,28 +68,31 @@ class _Search:
     """For one image."""
 
     def __init__(self, problem: Problem, transform: Transform, views: int, rng: np.random.Generator) -> None:
-        def look(image: Tensor) -> Tensor:
-            drawn = (transform.draw(rng, (image.shape[2], image.shape[3])) for _ in range(views))
-            return torch.cat([differentiable.show(view, image) for view in drawn])
-
         model = copy.copy(problem.model)
-        model.look = look
-        self._problem = replace(problem, model=model)
+        model.look = self._look
+        self._problem, self._views = replace(problem, model=model), views
         self._aim = problem.aim.take(torch.zeros(views, dtype=torch.long, device=model.device))
-        self._latent, self._heading, self._power = (torch.zeros_like(problem.region.source) for _ in range(3))
-        self._outcomes: list[Tensor] = []
-        self._size = 0.0
+        self._source = HardViews(transform, (model.shape[1], model.shape[2]), rng)
+        self._latent, self._power = torch.zeros_like(problem.region.source), torch.zeros_like(problem.region.source)
+        self._picks: list[Pick] = []
+        self._margins: list[Tensor] = []
+        self._size, self._steps = 0.0, 0
 
     def run(self, steps: int, success_rate: float) -> Tensor:
-        problem, change, missing = self._problem, torch.zeros_like(self._latent), 1.0
-        for done in range(0, steps, STEPS_BETWEEN_CHECKS):
-            self._size = FIRST_STEP * max(missing, 0.03) ** 0.5 * max(cosine(done, steps), 0.1) ** 0.5
-            change = problem.ascend(change, min(STEPS_BETWEEN_CHECKS, steps - done), self._loss, self._move)
-            recent = torch.cat(self._outcomes[-JUDGED_ON:])[-JUDGED_ON:].double()
-            missing = 1 - float(recent[-JUDGED_ON // 3 :].mean())
-            if len(recent) >= JUDGED_ON and recent.mean() >= success_rate - 1e-9:
-                break
+        problem, change = self._problem, torch.zeros_like(self._latent)
+        while self._steps < steps and self._source.failure_rate > 1 - success_rate + 1e-9:
+            count = min(STEPS_BETWEEN_CHECKS, steps - self._steps)
+            self._picks, self._margins = self._source.draw(count * self._views), []
+            pace = min(self._source.failure_rate**PACE, (1 - self._steps / steps) ** 2)
+            self._size = FIRST_STEP * (LAST_STEP + (1 - LAST_STEP) * pace)
+            change = problem.ascend(change, count, self._loss, self._move)
+            for pick, margin in zip(self._picks, torch.cat(self._margins).tolist(), strict=True):
+                self._source.note(pick, margin)
         return problem.snap(change)
+
+    def _look(self, image: Tensor) -> Tensor:
+        picks = self._picks[len(self._margins) * self._views :][: self._views]
+        return torch.cat([differentiable.show(pick.view, image) for pick in picks])
 
     def _loss(self, logits: Tensor) -> Tensor:
         """Views that already succeed by a safe margin weigh little."""
@@ -101,12 +105,12 @@ class _Search:
 
     def _move(self, step: int, change: Tensor, images: Tensor, logits: Tensor, gradient: Tensor) -> Tensor:
         problem, eps = self._problem, required(self._problem.eps)
-        self._outcomes.append(self._aim.margins(logits).amax(1) > 0)
-        self._heading = torch.lerp(gradient, self._heading, MOMENTUM)
-        self._power = torch.lerp(gradient.square(), self._power, min(0.98, 1 - 1 / len(self._outcomes)))
+        self._margins.append(self._aim.margins(logits).amax(1))
+        self._steps += 1
+        self._power = torch.lerp(gradient.square(), self._power, min(0.98, 1 - 1 / self._steps))
         if problem.norm == "l2":
-            return change + self._size * eps * self._heading / (self._power.sum().sqrt() + 1e-20)
-        # Adam, on values that may pass the bound a little, so that noise does not pull them off it.
-        moved = self._latent + 2 * self._size * eps * self._heading / (self._power.sqrt() + 1e-20)
+            return change + self._size * eps / 3 * gradient / (self._power.sum().sqrt() + 1e-20)
+        # RMSProp, on values that may pass the bound, so that noise does not pull them off it.
+        moved = self._latent + self._size * eps * gradient / (self._power.sqrt() + 1e-20)
         self._latent = moved.clamp(-OVERSHOOT * eps, OVERSHOOT * eps)
         return self._latent
