@@ -27,7 +27,7 @@ def serve(listener, answered):
         while not reader.at_eof():
             try:
                 head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
-                await reader.readexactly(int((head.partition("content-length:")[2] or "0").split()[0]))
+                await reader.readexactly(int((head.partition("\ncontent-length:")[2] or "0").split()[0]))
             except (asyncio.IncompleteReadError, ConnectionError):
                 break
             if (path := head.split()[1]) == "/slow":

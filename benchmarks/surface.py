@@ -150,7 +150,7 @@ def whitebox_attacks(side):
 def reports(side):
     source, out = floors.photo(side), new_path()
     count = 10 * IMAGES[side]
-    report = Evaluation(ArrayTarget(floors.linear), [source] * count, max_queries=50, out=out).run_sync()
+    report = Evaluation(ArrayTarget(floors.linear), [source] * count, norm="linf", eps=0.3, out=out).run_sync()
     pairs = [(source, example.adversarial.pixels) for example in report.examples]
 
     def parse():

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import functools
 import io
 import os
 from pathlib import Path
@@ -105,8 +106,13 @@ def duplicate(pixels: Pixels) -> Pixels:
 
 def strips(pixels: NDArray[Any]) -> list[slice]:
     """Split a large image into bands of rows. Work on these stays in cache, and needs no copy of the whole."""
-    rows = max(_STRIP_VALUES * len(pixels) // pixels.size, 1)
-    return [slice(first, first + rows) for first in range(0, len(pixels), rows)]
+    return _strips(len(pixels), pixels.size)
+
+
+@functools.lru_cache(maxsize=64)
+def _strips(height: int, size: int) -> list[slice]:
+    rows = max(_STRIP_VALUES * height // size, 1)
+    return [slice(first, first + rows) for first in range(0, height, rows)]
 
 
 def to_levels(pixels: Pixels) -> NDArray[np.uint8]:

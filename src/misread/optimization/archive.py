@@ -1,6 +1,8 @@
 """What a run remembers: scalars for every trial, and pixels only for the best one and a thinned Pareto front."""
 
+import operator
 from array import array
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,21 +26,23 @@ class Archive:
     def add(self, trial: Trial) -> None:
         for name, score in trial.scores.items():
             self._history[name].append(score)
-        on_front = trial.feasible and self._front.admit(self._signed(trial), trial.index)
-        is_best, pixels = self.beats_best(trial), trial.candidate.pixels
+        rank, pixels = self.rank(trial), trial.candidate.pixels
+        is_best, on_front = (
+            rank > self._best_rank,
+            trial.feasible and self._front.admit(self._signed(trial), trial.index),
+        )
         if (is_best or on_front) and getattr(pixels.base, "size", 0) > pixels.size:
             # This view would keep its whole batch alive.
             trial = replace(trial, candidate=Image.wrap(trial.candidate.to_numpy()))
         if on_front:
             self._front.keep(trial)
         if is_best:
-            self.crown(trial)
+            self.best, self._best_rank = trial, rank
 
-    def beats_best(self, trial: Trial) -> bool:
-        return self.rank(trial) > self._best_rank
-
-    def crown(self, trial: Trial) -> None:
-        self.best, self._best_rank = trial, self.rank(trial)
+    def adopt(self, trial: Trial) -> None:
+        """Take a trial of an earlier process for the best, if it is better."""
+        if (rank := self.rank(trial)) > self._best_rank:
+            self.best, self._best_rank = trial, rank
 
     def rank(self, trial: Trial) -> tuple[float, ...]:
         """Successes come first, the closest leading. Then the objectives decide, in order."""
@@ -66,13 +70,16 @@ class Front:
     def __init__(self, objectives: int) -> None:
         self._points = np.empty((objectives, 0))
         self._indices = np.empty(0, np.int64)
+        self._newest: Sequence[float] = ()
         self.trials: dict[int, Trial] = {}
 
-    def admit(self, signed: list[float], index: int) -> bool:
+    def admit(self, signed: Sequence[float], index: int) -> bool:
+        if self._newest and all(map(operator.ge, self._newest, signed)):  # the usual case, without NumPy
+            return False
         point = np.array(signed)[:, None]
         if (self._points >= point).all(axis=0).any():
             return False
-        stay = (self._points > point).any(axis=0)
+        self._newest, stay = signed, (self._points > point).any(axis=0)
         for beaten in self._indices[~stay].tolist():
             self.trials.pop(beaten, None)
         self._points = np.concatenate([self._points[:, stay], point], axis=1)

@@ -81,14 +81,17 @@ class Run:
             return "already_wrong"
         rng = np.random.default_rng(plan.seed)
         if plan.views:
-            self._jury = Jury(plan.views, plan.space, plan.objectives.signs[0], rng.spawn(1)[0], self._ask_views)
-        if plan.views and plan.views.transform:  # the search starts from the source's score over the views
+            self._jury = Jury(plan.views, plan.space, plan.objectives.signs[0], rng.spawn(1)[0], self._ask_view)
+        if is_viewed := bool(
+            plan.views and plan.views.transform
+        ):  # the search starts from the source's score over the views
             if (replies := await self._ask(source)) is None:
                 return "max_trials"
             if self.archive.best and self.archive.best.success:
                 return "success"
         replies = replies._replace(pixels=source)
-        steps = plan.search(Context(**vars(plan.space), rng=rng, budget=budget, clean=replies, starts=plan.starts))
+        known: dict[str, Any] = dict(budget=budget, clean=replies, starts=plan.starts, is_viewed=is_viewed)
+        steps = plan.search(Context(**vars(plan.space), rng=rng, **known))
         if not isinstance(steps, Generator):
             raise SettingsError(f"The search {plan.search.name} must be a generator, but returned {excerpt(steps)}.")
         with closing(steps):
@@ -147,12 +150,12 @@ class Run:
             readings.append(reading._replace(scores=[goal, *reading.scores[1:]]))
         return readings
 
-    async def _ask_views(self, views: list[Pixels], pixels: Pixels, distance: float) -> list[Any]:
-        answers: list[Any] = [None] * len(views)
+    async def _ask_view(self, view: Pixels, pixels: Pixels, distance: float) -> Any:
+        answers: list[Any] = [None]
         await self._account.ask(
-            self._phase, views, lambda _, output: self._read(output, pixels, distance), answers, limit=self._limit
+            self._phase, [view], lambda _, output: self._read(output, pixels, distance), answers, limit=self._limit
         )
-        return answers
+        return answers[0]
 
     def _recall(self, source: Pixels, clean: Prediction) -> Replies:
         reading = self._read(clean, source[0], 0.0)

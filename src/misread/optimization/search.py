@@ -62,6 +62,8 @@ class Context(Space):
     """The reply for the source, which the engine has already paid for."""
     starts: Sequence[Pixels] = ()
     """Images that are likely to succeed, such as those of the target class."""
+    is_viewed: bool = False
+    """Whether candidates are judged through transforms, which lose the finest detail."""
 
     @property
     def batch_size(self) -> int:

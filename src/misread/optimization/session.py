@@ -75,9 +75,8 @@ class Session:
             attach(error, self.result, f"This error's .result has the best of {self._account.spent} queries.{resuming}")
 
     def _conclude(self, reason: StopReason, lease: Lease) -> AttackResult:
-        archive, kept = self._run.archive, self._keeper and self._keeper.kept
-        if kept and archive.beats_best(kept):
-            archive.crown(kept)
+        if self._keeper and self._keeper.kept:
+            self._run.archive.adopt(self._keeper.kept)
         lease.at_risk = reason in ("error", "interrupted") and self._account.spent > 0
         self.result = self._snapshot(reason, lease)
         if lease.journal and lease.kept_at:

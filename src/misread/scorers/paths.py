@@ -71,11 +71,12 @@ class ReplyPath:
         if key is not None and test is None:
             return [parent[key]] if isinstance(parent, dict) and key in parent else []
         if key is not None and isinstance(parent, list) and parent:
-            entries = [entry for entry in map(_plain, parent) if isinstance(entry, dict) and key in entry]
-            if not entries:
+            are_plain = set(map(type, parent)) == {dict}
+            entries = parent if are_plain else [entry for entry in map(_plain, parent) if isinstance(entry, dict)]
+            if not any(key in entry for entry in entries):
                 raise self._missing(key, _plain(parent[0]))
             if test.op in ("==", "=") and isinstance(test.value, str):
-                return [entry for entry in entries if entry[key] == test.value]
+                return [entry for entry in entries if entry.get(key) == test.value]
         here = DatumInContext(_all_plain(parent), context=DatumInContext(_all_plain(reply)) if self._rooted else None)
         return [datum.value for datum in step.find(here)]
 

@@ -40,7 +40,7 @@ def eot(
     target: Any = None,
     *,
     views: Count = 2,
-    steps: Count = 1200,
+    steps: Count = 1600,
     success_rate: Share = 0.995,
     quantize: bool | None = None,
     seed: Natural = 0,

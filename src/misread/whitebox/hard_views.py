@@ -15,7 +15,7 @@ from misread.operations import Compress, Disturb, Operation, Shape, Warp
 from misread.transforms import Transform
 
 FITTED_ON, JUDGED_ON, FEWEST = 300, 200, 60
-POOL, FOCUS, EVEN_SHARE = 24, 2.5, 0.1
+POOL, FOCUS, RAREST = 24, 1.5, 0.03
 
 
 class Pick(NamedTuple):
@@ -40,16 +40,17 @@ class HardViews:
         return min(failed / JUDGED_ON, 1.0)
 
     def draw(self, count: int) -> list[Pick]:
-        rarity = max(self.failure_rate, 0.01) ** -0.5 - 1 if len(self._seen) >= FEWEST else 0.0
-        views = [self._transform.draw(self._rng, self._shape) for _ in range(count * (POOL if rarity else 1))]
-        numbers = [_numbers(view) for view in views]
-        ranks = self._forecast(numbers).argsort().argsort() if rarity else np.zeros(count)
-        odds = np.exp(-FOCUS * rarity * ranks / len(views))
-        odds = (1 - EVEN_SHARE) * odds / odds.mean() + EVEN_SHARE
+        failing = max(self.failure_rate, RAREST) if len(self._seen) >= FEWEST else 1.0
+        views = [self._transform.draw(self._rng, self._shape) for _ in range(count * (POOL if failing < 1 else 1))]
+        numbers, odds = [_numbers(view) for view in views], np.ones(len(views))
+        if failing < 1:
+            ranks = (self._forecast(numbers).argsort().argsort() + 0.5) / len(views)
+            odds = (ranks + failing / (1 - failing)) ** -FOCUS
+            odds /= odds.mean()
         # Systematic sampling: each view is taken as often as its odds say, and none twice, since they are under POOL.
         marks = (np.arange(count) + self._rng.random()) * len(views) / count
         chosen = self._rng.permutation(np.searchsorted(odds.cumsum()[:-1], marks))
-        return [Pick(views[i], numbers[i], 1 / odds[i]) for i in chosen]
+        return [Pick(views[i], numbers[i], float(1 / odds[i])) for i in chosen]
 
     def _forecast(self, numbers: list[list[float]]) -> NDArray[np.float64]:
         """Ridge regression. A view's age is a number too, because margins rise as the image improves."""

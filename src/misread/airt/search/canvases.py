@@ -8,7 +8,7 @@ import numpy as np
 from misread import norms
 from misread.airt.search import noise, textures
 from misread.airt.search.textures import SMALL_SIDE, Palette, Spotlight, Texture, Window
-from misread.image import LEVEL, Pixels
+from misread.image import LEVEL, Pixels, strips
 from misread.optimization import Context
 
 LARGEST_SIDE, SMALLEST_SIDE, HALF_LIFE = 58 / 224, 12 / 224, 75
@@ -97,9 +97,15 @@ class LinfCanvas(_Dense):
         """Between two levels, the dither puts a share of the values on each."""
         levels = strength / LEVEL
         whole = not self._context.grid or abs(levels - round(levels)) < 1e-6
-        reach = np.float32(strength - 1.2e-7) if whole else np.maximum(self._dither + np.float32(strength), 0)
-        pixels = self._pattern * reach if self._is_signs else np.minimum(np.maximum(self._pattern, -reach), reach)
-        pixels += self._context.source
+        pixels = np.empty_like(self._pattern)
+        for strip in strips(pixels):
+            reach = np.float32(strength - 1.2e-7) if whole else self._dither[strip] + np.float32(strength)
+            reach = reach if whole or levels >= 1 else np.maximum(reach, 0)
+            if self._is_signs:
+                np.multiply(self._pattern[strip], reach, out=pixels[strip])
+            else:
+                np.minimum(np.maximum(self._pattern[strip], -reach), reach, out=pixels[strip])
+            pixels[strip] += self._context.source[strip]
         return pixels
 
     def fill(self, pattern: Pixels | None = None) -> None:

@@ -36,6 +36,9 @@ class L0Canvas:
         self._free = np.arange(len(self._flat)) if context.mask is None else np.flatnonzero(context.mask.any(axis=-1))
         self.strongest, self.usual = float(len(self._free)), max(len(self._free) / 250, 2)
         self._dots = self._before = _Dots(self._free, self._flat[self._free], np.zeros(len(self._free)))
+        rows, columns = np.divmod(self._free, context.source.shape[1])
+        outward = (rows / context.source.shape[0] - 0.5) ** 2 + (columns / context.source.shape[1] - 0.5) ** 2
+        self._remoteness = np.exp(12 * outward, dtype=np.float32)
         self._used, self._typical = 1, 0.0
         self._windows: list[Window] = []
         self._leaving = np.empty(0, np.int64)
@@ -48,10 +51,10 @@ class L0Canvas:
 
     def fill(self, pattern: Pixels | None = None) -> None:
         if pattern is None:
-            height, width = self._context.source.shape[:2]
-            rows, columns = np.divmod(self._free, width)
-            outward = (rows / height - 0.5) ** 2 + (columns / width - 0.5) ** 2
-            places = self._free[np.argsort(self._rng.exponential(size=len(self._free)) * np.exp(12 * outward))]
+            count = min(int(max(2 * self._used, 2 * self.usual, self._context.eps or 0)) + 16, len(self._free))
+            turns = self._rng.standard_exponential(len(self._free), np.float32) * self._remoteness
+            first = np.argpartition(turns, count - 1)[:count]
+            places = self._free[first[np.argsort(turns[first])]]
             colours = self._new_colours(places)
         else:
             change = pattern.reshape(self._flat.shape)

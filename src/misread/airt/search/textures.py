@@ -17,7 +17,7 @@ from misread.optimization import Context
 
 COLOURS = np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1], [1, -1, -1]], np.float32)
 COLOUR_ODDS = (0.55, 0.25, 0.1, 0.1)
-PERIOD, FLAT_COLOUR, REUSE = 2.4, 0.6, 0.5
+PERIOD, VIEWED_PERIOD, FLAT_COLOUR, REUSE = 2.4, 6.0, 0.6, 0.5
 PULL_TO_CENTRE, REVISIT = 0.45, 0.25
 SMALL_SIDE = 48
 """Up to this side, an image is not taken for a photo with its subject in the middle."""
@@ -47,6 +47,7 @@ class Texture(NamedTuple):
 class Palette:
     def __init__(self, context: Context) -> None:
         self._rng, self._channels = context.rng, context.source.shape[-1]
+        self._period = VIEWED_PERIOD if context.is_viewed and min(context.source.shape[:2]) > SMALL_SIDE else PERIOD
         self._winners: deque[Texture] = deque(maxlen=25)
 
     def fresh(self) -> Texture:
@@ -55,7 +56,7 @@ class Palette:
         signs = COLOURS[colour, : self._channels]
         if colour and rng.random() < FLAT_COLOUR:
             return Texture(signs, 0.0, 0.0)
-        period = max(PERIOD * (2 if colour else 1) * rng.lognormal(0, 0.6), math.sqrt(2))
+        period = max(self._period * (2 if colour else 1) * rng.lognormal(0, 0.6), math.sqrt(2))
         angle = math.pi * (int(rng.integers(2)) / 2 if rng.random() < 0.5 else rng.random())
         return Texture(signs, _within_nyquist(math.cos(angle) / period), _within_nyquist(math.sin(angle) / period))
 
