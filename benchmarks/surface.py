@@ -27,9 +27,10 @@ from misread.airt.target.protocols import PROTOCOLS
 from misread.evaluation import Evaluation, Report
 
 SIDES = (8, 224, 1024)
-QUERIES, IMAGES = {8: 1000, 224: 500, 1024: 60}, {8: 20, 224: 2, 1024: 1}
+QUERIES, IMAGES = {8: 1000, 224: 500, 1024: 60}, {8: 8, 224: 2, 1024: 1}
 SEARCHES = [("patch", norm) for norm in ("l2", "linf", "l0", "l1")]
 SEARCHES += [(name, "l2") for name in ("simba", "hop_skip_jump", "nes", "zoo")]
+TENSOR_PROTOCOLS = ("kserve-v2", "tf-serving", "mlflow")
 SCRATCH = tempfile.TemporaryDirectory()
 _numbers = itertools.count()
 
@@ -116,7 +117,7 @@ def address(protocol):
 def protocols(side):
     source = floors.photo(side)
     for name in PROTOCOLS:
-        label = 0 if name in ("kserve-v2", "tf-serving", "mlflow") else "cat"
+        label = 0 if name in TENSOR_PROTOCOLS else "cat"
         running = attack(source, HTTPTarget(address(name), name), label=label)
         running.max_trials //= 3
         floor = functools.partial(floors.search, source, ask=floors.posting(name, address(name)))
@@ -195,7 +196,8 @@ def command(side):
     for flags in ("--target 9", "--top-k 2", "--threshold 0"):
         yield flags, evaluate("benchmarks.floors:linear", *flags.split())
     for name in PROTOCOLS:
-        yield name, evaluate(address(name), "--protocol", name, floor=(name, address(name)), share=3)
+        singly = ["--batch-size", 1] * (name in TENSOR_PROTOCOLS)
+        yield name, evaluate(address(name), "--protocol", name, *singly, floor=(name, address(name)), share=3)
     yield "--gradients", evaluate("benchmarks.floors:network", "--gradients", floor=["gradients"])
     if side == SIDES[0]:
         python("-m", "misread", "evaluate", "benchmarks.floors:linear", folder, "--out", out := new_path())

@@ -25,7 +25,7 @@ LEAST_SHARE, MOST_SHARE = 0.02, 0.85
 def load_surrogates(given: Sequence[Any]) -> "list[Surrogate]":
     if not len(given):
         return []
-    with needs_extra("torch"):
+    with needs_extra("hub" if any(isinstance(each, str) for each in given) else "torch"):
         from misread.airt.search.surrogate import Surrogate
     return [each if isinstance(each, Surrogate) else Surrogate(each) for each in given]
 

@@ -97,7 +97,7 @@ class L0Canvas:
         return gain / len(self._windows)
 
     def _new_colours(self, places: NDArray[np.int64]) -> Pixels:
-        furthest = self._flat[places] < 0.5
-        changed = self._rng.random(furthest.shape) < OTHER_COLOUR / (1 if furthest.shape[1] > 1 else 2.5)
+        furthest = self._flat.take(places, axis=0) < 0.5
+        changed = self._rng.random(furthest.shape, np.float32) < OTHER_COLOUR / (1 if furthest.shape[1] > 1 else 2.5)
         colours: Pixels = (furthest ^ changed).astype(np.float32)
         return colours

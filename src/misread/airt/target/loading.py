@@ -69,7 +69,7 @@ def _from_object(model: Any, settings: dict[str, Any]) -> Target | None:
         return model
     if isinstance(model, Task):
         return CustomTarget(model, **settings)
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+    if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module):
         return _torch_target(model, "torch", settings)
     return SklearnTarget(model, **settings) if hasattr(model, "fit") and hasattr(model, "get_params") else None
 

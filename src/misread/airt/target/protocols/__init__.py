@@ -12,7 +12,7 @@ from misread.airt.target.protocols.tf_serving import TFServing
 from misread.airt.target.protocols.torchserve import TorchServe
 from misread.errors import SettingsError
 
-__all__ = ["PROTOCOLS", "Payload", "Protocol", "TensorProtocol", "make"]
+__all__ = ["PROTOCOLS", "Payload", "Protocol", "TensorProtocol"]
 
 PROTOCOLS: dict[str, type[Protocol]] = {
     protocol.name: protocol
