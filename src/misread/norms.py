@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 
 from misread.errors import SettingsError
 from misread.image import LEVEL, Pixels
+from misread.image_files import MAX_PIXELS
 from misread.settings import NonNegative, Positive
 from misread.text import number
 
@@ -75,6 +76,8 @@ def bound(norm: Norm | None, eps: float | None, quantize: bool = True) -> Norm:
         raise SettingsError(f"eps={eps:.4g} needs its norm named (linf, l2, l1 or l0): each reads it differently.")
     if norm == "linf" and eps >= 1:
         raise SettingsError(f"eps={eps:g} under L-infinity allows any image at all. Did you mean {eps:g}/255?")
+    if eps > 3 * MAX_PIXELS:
+        raise SettingsError(f"eps={eps:g} is further than any two images can be. To have no bound, leave it out.")
     if norm == "l0" and eps != int(eps):
         raise SettingsError(f"eps={eps:g} under L0 is a number of pixels, so it must be whole.")
     if quantize and eps < LEVEL - 1e-9:

@@ -106,7 +106,7 @@ def _kind_of(model: nn.Module, x: Data, y: Any) -> Outputs:
 
 def _default_rate(parameters: int) -> float:
     """A model of a million parameters is probably pretrained, and a higher rate would undo that."""
-    return 1e-2 if parameters < 50_000 else 1e-3 if parameters < 1_000_000 else 1e-4
+    return min(200 / parameters, 0.02) if parameters < 1_000_000 else 1e-4
 
 
 def _shuffled(

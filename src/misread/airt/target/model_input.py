@@ -80,7 +80,7 @@ class ModelInput:
                 f"The model's input, {excerpt(list(shape))}, is past the limit of {MAX_PIXELS:,} pixels."
             )
         unbatched = len(axes) == 3 and (axes[0] == 3 or (axes[2] == 3 and axes[0] not in (1, None)))
-        batch, axes = (0, axes) if unbatched or len(axes) == 1 else (axes[0], axes[1:])
+        batch, axes = (0, axes) if unbatched or len(axes) <= 1 else (axes[0], axes[1:])
         known = replace(self, dtype=dtype, batch=batch)
         if len(axes) == 3:
             layout = self.layout or ("nchw" if axes[0] in (1, 3) and axes[2] not in (1, 3) else "nhwc")
