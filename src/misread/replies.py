@@ -33,7 +33,9 @@ def _parse(reply: Any) -> Parsed:
         return _parse_mapping(reply)
     if isinstance(reply, list | tuple) and isinstance(reply[0], Mapping):
         label, score = _key(reply[0], _LABEL_KEYS), _key(reply[0], _SCORE_KEYS)
-        return _finite([entry[score] for entry in reply]), [_label(entry[label]) for entry in reply]
+        # Where a value is named as a score, it may be a number in quotes.
+        scores = [float(value) if isinstance(value := entry[score], str) else value for entry in reply]
+        return _finite(scores), [_label(entry[label]) for entry in reply]
     if isinstance(reply, list | tuple) and len(reply) == 1 and not isinstance(reply[0], int):
         return _parse(reply[0])
     array = np.asarray(reply)

@@ -119,6 +119,8 @@ def test_floats_and_a_search_of_ones_own(images):
 def test_a_dry_run(images, tmp_path):
     result = misread("evaluate", SLOW_MODEL, *images, "--dry-run", "--sample", 10)
     assert "at most 10,000 queries" in result.output
+    assert "Already wrong" not in result.output
+    assert "Already wrong" in misread("evaluate", MODEL, *images, "--dry-run", "--mean", 1, "--std", 0.1).output
     assert len((tmp_path / "log").read_bytes()) == 5
     assert not (tmp_path / "misread-report").exists()
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 
 from misread.airt.target import ArrayTarget
 from misread.errors import ImageError
@@ -12,6 +13,7 @@ from misread.evaluation.rules import Rules
 from misread.optimization import Target
 from misread.optimization.account import Account
 from misread.optimization.dispatch import Dispatcher
+from misread.prediction import Prediction
 from misread.text import printable
 
 
@@ -23,9 +25,8 @@ class Preview:
     hours: float
 
     def __str__(self) -> str:
-        estimate = (
-            f"The run takes at most {self.queries:,} queries: about {self.hours:.2g} hours at the rate just seen."
-        )
+        duration = timedelta(seconds=round(3600 * self.hours))
+        estimate = f"The run takes at most {self.queries:,} queries: about {duration} (h:m:s) at the rate just seen."
         return "\n".join([*map(printable, self.lines), estimate])
 
     __repr__ = __str__
@@ -45,14 +46,17 @@ async def preview(
             started = time.perf_counter()
             clean = await ask_clean(rules, space, Account(dispatcher, None))
             seconds.append(time.perf_counter() - started)
-            top = (
-                clean.label
-                if clean.scores is None
-                else ", ".join(f"{label} {score:.3g}" for label, score in clean.top(3))
-            )
-            lines.append(f"{item.name}{'' if item.label is None else f' ({rules.names(item.labels)})'}: {top}")
+            lines.append(_line(rules, item, clean))
             if len(seconds) >= count:
                 break
     at_once = workers if isinstance(target, ArrayTarget) else target.manners.concurrency
     each = sorted(seconds or [0.0])[(len(seconds) - 1) // 2] / at_once
     return Preview(lines, queries, queries * max(each, 1 / (target.manners.rate_limit or float("inf"))) / 3600)
+
+
+def _line(rules: Rules, item: Item, clean: Prediction) -> str:
+    top = clean.label if clean.scores is None else ", ".join(f"{label} ({score:.3g})" for label, score in clean.top(3))
+    if item.label is None:
+        return f"{item.name}: {top}"
+    is_wrong = not rules.criterion.target and rules.criterion.goal(item.label, clean).met(clean)
+    return f"{item.name}, labelled {rules.names(item.labels)}: {top}" + ". Already wrong." * is_wrong

@@ -56,7 +56,7 @@ def multipart(request):
 
 def odd_json(request):
     entries = listing(MODEL, from_base64(request.json["job"][0]["url"].removeprefix("data:image/png;base64,")))
-    return {"hits": [{"what": entry["label"], "p": entry["score"]} for entry in entries]}
+    return {"hits": [{"what": entry["label"], "p": str(entry["score"])} for entry in entries]}
 
 
 def triton(datatype, shape, binary):

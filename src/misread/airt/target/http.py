@@ -20,6 +20,8 @@ from misread.optimization.target import Connection, Setback
 from misread.prediction import Outputs, Prediction
 from misread.settings import Count, Natural, Positive, checked
 
+_HINT = "Check the protocol, and point reply_path (and for json, labels_path) to the answer."
+
 
 class HTTPTarget(Target):
     """Sends images to `url` in a wire protocol, and reads each reply as a `Prediction`.
@@ -118,7 +120,7 @@ class _Session:
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             # Some errors quote the reply, cut short. A key that is cut in two could not be blanked.
             why = error.summary if isinstance(error, ReplyError) else repr(error)
-            problem = f"Cannot read the reply as {self._protocol.name}: {self._wire.secrets.excerpt(why)}"
+            problem = f"Cannot read the reply as {self._protocol.name}: {self._wire.secrets.excerpt(why)} {_HINT}"
         else:
             return predictions
         raise ReplyError(problem, self._wire.secrets.excerpt(str(reply)))
