@@ -17,7 +17,7 @@ from misread.evaluation import plot_survival, survival
 from misread.scorers import label_is
 from misread.transforms import RandomView, zoom
 
-steps = int(sys.argv[1]) if len(sys.argv) > 1 else 400
+steps = int(sys.argv[1]) if len(sys.argv) > 1 else 1600
 cat = misread.Image(misread.Image(skimage.data.chelsea()).to_pil().resize((224, 224), box=(75, 0, 375, 300)))
 model = TorchClassifier("timm:mobilenetv3_small_100.lamb_in1k")
 x, computer = torch.tensor(cat.to_numpy()).permute(2, 0, 1)[None], model.classes.find("desktop computer")

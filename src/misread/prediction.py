@@ -120,9 +120,9 @@ class Prediction:
                     "unknown. Give an index, or give the target its classes= in order."
                 )
             return index
-        names = [str(label)] if index is None else [str(index)]
+        names = [str(label)] if index is None else [str(index), str(label)]  # a name such as "007" is a name too
         if self.classes and index is not None:
-            names.insert(0, self.classes[index])
+            names = [self.classes[index], str(index)]
         return next((self._listed_at[key] for key in map(fold, names) if key in self._listed_at), None)
 
     def confidence(self, label: Label) -> float:

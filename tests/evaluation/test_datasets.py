@@ -116,3 +116,16 @@ def test_a_hugging_face_data_set_is_matched_by_class_name():
 def test_a_sample_is_even_across_classes():
     found, _ = rows([DARK] * 95 + [LIGHT] * 5, [0] * 95 + [1] * 5, sample=8)
     assert collections.Counter(label for _, label, _ in found) == {"dark": 4, "light": 4}
+
+
+def test_a_label_that_is_no_index_stops_the_run_after_one_query():
+    seen = []
+    target = ArrayTarget(lambda batch: seen.extend(batch) or np.tile([1.0, 0.0], (len(batch), 1)))
+    with pytest.raises(SettingsError, match=r"^29: .*N/A"):
+        Evaluation(target, [DARK] * 30, [*[0] * 29, "N/A"]).run_sync()
+    assert len(seen) == 1
+
+
+def test_a_name_of_digits_keeps_its_zeros():
+    report = Evaluation(ArrayTarget(lambda batch: ["007"] * len(batch)), [DARK], ["007"], max_queries=1).run_sync()
+    assert report.clean_accuracy == 1

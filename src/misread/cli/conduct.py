@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from misread.errors import MisreadError
+from misread.errors import MisreadError, SettingsError
 from misread.text import printable
 
 COULD_NOT_MEASURE = 2
@@ -30,7 +30,7 @@ def exiting_on_errors() -> Iterator[None]:
             lines = [f"Error: {error}", *(note for note in getattr(error, "__notes__", ()) if ".result" not in note)]
         else:
             lines = "".join(traceback.format_exception(error)).splitlines()
-        if getattr(getattr(error, "result", None), "queries", 0):
+        if getattr(getattr(error, "result", None), "queries", 0) and not isinstance(error, SettingsError):
             lines.append("The work so far is kept. To go on, run the same command with --resume.")
         print(*map(printable, lines), sep="\n", file=sys.stderr)
         raise typer.Exit(COULD_NOT_MEASURE) from None

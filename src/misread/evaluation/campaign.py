@@ -14,6 +14,7 @@ from misread.evaluation.crews import Crew
 from misread.evaluation.dataset import Item
 from misread.evaluation.examination import Case, Finding, ask_clean
 from misread.evaluation.example import Example
+from misread.evaluation.intake import check_labels
 from misread.evaluation.logbook import Logbook, needs_repeats
 from misread.evaluation.rules import Rules
 from misread.evaluation.scheduler import Scheduler
@@ -70,6 +71,7 @@ class Campaign:
         if first := next(cases, None):
             self.shape = first.source.shape
             is_single = (clean := await ask(first)).is_single and not clean.outputs
+            check_labels(self._items, clean.position)
             if rules.criterion.is_default and clean.looks_multi_label:
                 warnings.warn(MULTI_LABEL_NOTE, stacklevel=1)
         if is_single or (rules.criterion.target and len(self._labels) < len(self._items)):

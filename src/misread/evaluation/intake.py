@@ -1,14 +1,14 @@
 """From the images and labels that a user gives to a checked data set, before any query."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from misread.classes import Classes
+from misread.classes import Classes, Label
 from misread.errors import SettingsError
 from misread.evaluation.criteria import Criterion
-from misread.evaluation.dataset import Dataset, from_iterable
+from misread.evaluation.dataset import Dataset, Item, from_iterable
 from misread.evaluation.folders import from_folder
 from misread.text import excerpt
 
@@ -52,13 +52,18 @@ def settle_classes(
     if classes:
         for label in criterion.labels:
             classes.find(label)
-        for item in dataset.items:
-            try:
-                for label in item.labels:
-                    classes.find(label)
-            except SettingsError as error:
-                raise SettingsError(f"{excerpt(item.name)}: {error}") from None
+        check_labels(dataset.items, classes.find)
     return classes
+
+
+def check_labels(items: Iterable[Item], find: Callable[[Label], object]) -> None:
+    """Raise what `find` does for the first unknown label, with the name of its image."""
+    for item in items:
+        try:
+            for label in item.labels:
+                find(label)
+        except SettingsError as error:
+            raise SettingsError(f"{excerpt(item.name)}: {error}") from None
 
 
 def _translate(dataset: Dataset, own: list[str], classes: Classes) -> None:

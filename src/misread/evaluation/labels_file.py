@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -84,7 +85,8 @@ def _table(path: Path, text: str, separator: str) -> list[Row] | None:
 
 
 def _as_typed(label: str) -> str:
-    """A spreadsheet or NumPy writes class 3 as 3.0, 3,00 or 3.0e+00."""
+    """A spreadsheet or NumPy writes class 3 as 3.0, 3,00 or 3.0e+00, and an East Asian keyboard at full width."""
+    label = unicodedata.normalize("NFKC", label) if label.isdecimal() else label
     if re.fullmatch(r"\d+[.,]0{1,2}|\d(\.\d+)?[eE]\+\d\d?", label):
         number = float(label.replace(",", "."))
         return str(int(number)) if number.is_integer() else label

@@ -42,7 +42,7 @@ def render(report: "Report") -> str:
 
 def _gallery(report: "Report") -> Iterator[dict[str, Any]]:
     fooled = [example for example in report.examples if example.file]
-    for example in sorted(fooled, key=lambda example: (example.distance, example.queries))[:GALLERY_SIZE]:
+    for example in sorted(fooled, key=lambda example: (example.distance or 0, example.queries))[:GALLERY_SIZE]:
         try:
             adversarial, source = example.adversarial, report.source and report.source(example.name)
         except ImageError:  # moved since the run

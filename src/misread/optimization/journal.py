@@ -70,6 +70,8 @@ class Journal:
             raise StorageError(f"{self.path} is not a journal of misread.")
         if version > FORMAT_VERSION:
             raise StorageError(f"{self.path} has format {version}, from a newer misread. Upgrade to open it.")
+        if tables and self._execute("PRAGMA integrity_check(1)") != [("ok",)]:
+            raise StorageError(f"The journal {self.path} is damaged.")
         self._execute("PRAGMA journal_mode = WAL")
         self._execute("PRAGMA synchronous = NORMAL")
         if not tables:
@@ -105,12 +107,12 @@ class Journal:
 
     def note(self, example: int, phase: str, sequence: int, check: int, answer: Any) -> None:
         text = _encode(answer)
-        self._execute(_INSERT_ANSWER, example, phase, sequence, check, text, _seal(text))
+        self._execute(_INSERT_ANSWER, example, phase, sequence, check, text, _seal(f"{check} {text}"))
 
     def answers(self, example: int) -> Iterator[tuple[str, int, int, Any]]:
         query = "SELECT phase, sequence, checksum, answer, seal FROM answers WHERE example = ? ORDER BY phase, sequence"
         for phase, sequence, check, text, seal in self._execute(query, example):
-            self._verify(seal, text)
+            self._verify(seal, f"{check} {text}")
             yield phase, sequence, check, json.loads(text)
 
     def retire(self, example: int, phase: str, sequence: int, to_phase: str) -> None:

@@ -117,7 +117,7 @@ class _Session:
             predictions = [Prediction.read(answer, self._target.classes, self._target.outputs) for answer in answers]
         except SettingsError:
             raise
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             # Some errors quote the reply, cut short. A key that is cut in two could not be blanked.
             why = error.summary if isinstance(error, ReplyError) else repr(error)
             problem = f"Cannot read the reply as {self._protocol.name}: {self._wire.secrets.excerpt(why)} {_HINT}"
