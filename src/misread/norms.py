@@ -1,6 +1,9 @@
 """The four ways to measure a change, on the 0-to-1 scale, over the whole image."""
 
+import bisect
+import functools
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -37,7 +40,8 @@ def length(change: Pixels, norm: Norm) -> float:
         return float(max(change.max(), -change.min()))
     if norm == "l1":
         return float(np.abs(change).sum())
-    return float(np.count_nonzero(_per_pixel(np.abs(change))))
+    channels = (change != 0).reshape(-1, change.shape[-1]).T
+    return float(np.count_nonzero(functools.reduce(np.logical_or, channels)))  # many times faster than any(axis=-1)
 
 
 def length_of_ones(shape: tuple[int, ...], norm: Norm) -> float:
@@ -48,24 +52,44 @@ def length_of_ones(shape: tuple[int, ...], norm: Norm) -> float:
 
 def project(change: Pixels, radius: float, norm: Norm) -> Pixels:
     """Return the change nearest to this one whose length is at most `radius`."""
+    return projector(change, norm)(radius)
+
+
+def projector(change: Pixels, norm: Norm) -> Callable[[float], Pixels]:
+    """Return `project` as a function of the radius. What it must measure or sort, it does only once."""
     if norm == "linf":
-        return change.clip(-radius, radius)
+        return lambda radius: change.clip(-radius, radius)
     current = length(change, norm)
-    if current <= radius:
-        return change
+
     if norm == "l2":
-        return change * np.float32(radius / current)
-    if norm == "l1":
-        # Soft thresholding (Duchi et al., 2008).
-        sizes = np.sort(np.abs(change), axis=None)[::-1]
-        threshold = float(((sizes.cumsum(dtype=np.float64) - radius) / np.arange(1, sizes.size + 1)).max())
+        return lambda radius: change if current <= radius else change * np.float32(radius / current)
+    shrinker = functools.cache(lambda: _soft_threshold(change) if norm == "l1" else _largest_pixels(change))
+    return lambda radius: change if current <= radius else shrinker()(radius)
+
+
+def _soft_threshold(change: Pixels) -> Callable[[float], Pixels]:
+    """Duchi et al., 2008."""
+    sizes = np.sort(np.abs(change), axis=None)[::-1].astype(np.float64)
+    sums = sizes.cumsum()
+
+    def shrink(radius: float) -> Pixels:
+        kept = max(bisect.bisect_left(range(len(sizes)), radius, key=lambda i: sums[i] - (i + 1) * sizes[i]), 1)
+        threshold = float(sums[kept - 1] - radius) / kept
         shrunk: Pixels = change - change.clip(-threshold, threshold)
         return shrunk
-    energy = _per_pixel(np.square(change))
-    smallest = np.argsort(energy, axis=None, kind="stable")[: energy.size - int(radius)]
-    kept = change.copy()
-    kept.reshape(energy.size, -1)[smallest] = 0
-    return kept
+
+    return shrink
+
+
+def _largest_pixels(change: Pixels) -> Callable[[float], Pixels]:
+    rising = np.argsort(np.square(change) @ np.ones(change.shape[-1], np.float32), axis=None, kind="stable")
+
+    def shrink(radius: float) -> Pixels:
+        kept = change.copy()
+        kept.reshape(len(rising), -1)[rising[: len(rising) - int(radius)]] = 0
+        return kept
+
+    return shrink
 
 
 def bound(norm: Norm | None, eps: float | None, quantize: bool = True) -> Norm:
@@ -93,8 +117,3 @@ def describe(distance: float, norm: Norm) -> str:
     if norm == "linf":
         return f"L-infinity {distance * 255:.3g}/255"
     return f"L0 {distance:.0f}" if norm == "l0" else f"{NAMES[norm]} {distance:.4g}"
-
-
-def _per_pixel(values: Pixels) -> Pixels:
-    # Several times faster than a sum over so short an axis.
-    return values @ np.ones(values.shape[-1], np.float32)

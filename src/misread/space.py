@@ -79,9 +79,9 @@ class Space:
             # Float32 sums can land 6e-8 too far out.
             reach = math.floor(radius * 255 + 1e-6) / 255 if self.grid else max(radius - 1.2e-7, 0.0)
             return self.source + norms.project(change, reach, "linf")
-        reach, slack = radius, 1e-5
+        reach, slack, within = radius, 1e-5, norms.projector(change, self.norm)
         while True:
-            point = self.source + norms.project(change, reach, self.norm)
+            point = self.source + within(reach)
             distance = self.distance(self.snap(point))
             if distance <= radius:
                 return point

@@ -107,3 +107,12 @@ def test_the_page_in_a_browser(folder, width):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert not problems
     assert [url for url in requests if not url.startswith(("file:", "data:"))] == []
+
+
+def test_accuracy_at_a_distance():
+    report = evaluate(eps=None)
+    distances = sorted(example.distance for example in report.examples)
+    assert (report.accuracy_at(0), report.accuracy_at(distances[-1])) == (report.clean_accuracy, 0)
+    assert report.accuracy_at(distances[14]) == np.mean(np.greater(distances, distances[14]))
+    with pytest.raises(SettingsError, match="first success"):
+        evaluate().accuracy_at(0.01)

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from misread.airt.search.textures import Spotlight, Window
+from misread.airt.search.textures import PULL_TO_CENTRE, SMALL_SIDE
 from misread.image import Pixels, duplicate
 from misread.optimization import Context
 
 SHARE, REVISIT, OTHER_COLOUR, DOUBT = 0.15, 0.4, 0.25, 0.25
+REMEMBERED = 40
 
 
 class _Dots(NamedTuple):
@@ -31,7 +32,7 @@ class L0Canvas:
     """The strength is how many of the dots are used, from the front."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._rng, self._spotlight = context, context.rng, Spotlight(context, REVISIT)
+        self._context, self._rng = context, context.rng
         self._flat = context.source.reshape(-1, context.source.shape[-1])
         self._free = np.arange(len(self._flat)) if context.mask is None else np.flatnonzero(context.mask.any(axis=-1))
         self.strongest, self.usual = float(len(self._free)), max(len(self._free) / 250, 2)
@@ -40,8 +41,7 @@ class L0Canvas:
         outward = (rows / context.source.shape[0] - 0.5) ** 2 + (columns / context.source.shape[1] - 0.5) ** 2
         self._remoteness = np.exp(12 * outward, dtype=np.float32)
         self._used, self._typical = 1, 0.0
-        self._windows: list[Window] = []
-        self._leaving = np.empty(0, np.int64)
+        self._new = self._leaving = self._paid = np.empty(0, np.int64)
 
     def render(self, strength: float) -> Pixels:
         self._used = used = min(max(round(strength), 1), len(self._dots.places))
@@ -60,13 +60,12 @@ class L0Canvas:
             change = pattern.reshape(self._flat.shape)
             places = self._free[np.argsort(-np.abs(change[self._free]).sum(axis=1))]
             colours = (self._flat + change)[places]
-        self._before, self._dots, self._windows = self._dots, _Dots(places, colours, np.zeros(len(places))), []
+        self._before, self._dots, self._new = self._dots, _Dots(places, colours, np.zeros(len(places))), places[:0]
 
     def edit(self, age: int, guide: Pixels | None = None) -> float:
-        used, width, rng = self._used, self._context.source.shape[1], self._rng
+        used, rng = self._used, self._rng
         count = min(max(round(used * SHARE / math.sqrt(1 + age / 25) * rng.lognormal(0, 0.5)), 1), used, 64)
-        self._windows = [self._spotlight.draw(1) for _ in range(count)]
-        places = np.array([rows.start * width + columns.start for rows, columns in self._windows])
+        self._new = places = self._scatter(count)
         colours = self._new_colours(places) if guide is None else guide.reshape(self._flat.shape)[places] > 0
         # The weakest go last, where a lower strength drops them. Far fewer dots are kept than a large image has.
         order = np.argsort(-self._dots.worths[:used] + rng.normal(0, DOUBT * self._typical or 1, used))
@@ -81,20 +80,31 @@ class L0Canvas:
         return False
 
     def keep(self, gain: float = 0.0) -> None:
-        if self._windows:
-            self._dots.worths[: len(self._windows)] += self._each(gain)
-        for window in self._windows:
-            self._spotlight.reward(window)
+        if len(self._new):
+            self._dots.worths[: len(self._new)] += self._each(gain)
+            self._paid = np.concatenate([self._paid, self._new])[-REMEMBERED:]
 
     def undo(self, gain: float = 0.0) -> None:
         """New dots are worth next to nothing on average, so a loss is what the old ones were worth."""
         self._dots = self._before
-        if self._windows:
+        if len(self._new):
             self._dots.worths[self._leaving] = (self._dots.worths[self._leaving] - self._each(gain)) / 2
 
     def _each(self, gain: float) -> float:
-        self._typical += 0.05 * (abs(gain) / len(self._windows) - self._typical)
-        return gain / len(self._windows)
+        self._typical += 0.05 * (abs(gain) / len(self._new) - self._typical)
+        return gain / len(self._new)
+
+    def _scatter(self, count: int) -> NDArray[np.int64]:
+        rng, shape = self._rng, self._context.source.shape[:2]
+        if self._context.mask is not None:
+            return self._free[rng.integers(len(self._free), size=count)]
+        is_photo = len(self._free) > SMALL_SIDE**2
+        shares = rng.normal(0.5, PULL_TO_CENTRE / 2, (2, count)) % 1 if is_photo else rng.random((2, count))
+        at = shares * np.array(shape)[:, None]
+        if len(self._paid):
+            paid = np.divmod(self._paid[rng.integers(len(self._paid), size=count)], shape[1])
+            at = np.where(rng.random(count) < REVISIT, rng.normal(0.5, 1.5, (2, count)) + paid, at)
+        return np.asarray(np.ravel_multi_index(tuple(at.astype(np.int64)), shape, mode="clip"))
 
     def _new_colours(self, places: NDArray[np.int64]) -> Pixels:
         furthest = self._flat.take(places, axis=0) < 0.5

@@ -26,12 +26,12 @@ def succeeded(replies: Replies) -> NDArray[np.bool_]:
 def bisect(context: Context, point: Pixels, steps: int, holds: Holds = succeeded) -> Steps[Pixels]:
     """Return the nearest projection of `point` toward the source that still holds. `point` itself must hold."""
     change = context.change(point)
-    low, high = 0.0, norms.length(change, context.norm)
+    low, high, within = 0.0, norms.length(change, context.norm), norms.projector(change, context.norm)
     jitter = noise.dither(context.rng, change.shape, context.grid) if context.norm == "linf" and context.grid else None
     for _ in range(steps):
         radius = (low + high) / 2
         if jitter is None:
-            candidate = context.source + norms.project(change, radius, context.norm)
+            candidate = context.source + within(radius)
         else:
             reach = np.maximum(jitter + np.float32(radius), 0)
             candidate = context.source + np.minimum(np.maximum(change, -reach), reach)

@@ -74,8 +74,7 @@ class Palette:
 class Spotlight:
     """Chooses windows: inside the mask, near the centre of a photo, and near those that paid."""
 
-    def __init__(self, context: Context, revisit: float = REVISIT) -> None:
-        self._revisit = revisit
+    def __init__(self, context: Context) -> None:
         self._rng, self._shape = context.rng, context.source.shape[:2]
         self._free = None if context.mask is None else np.flatnonzero(context.mask.any(axis=-1))
         self._paid: deque[list[float]] = deque(maxlen=40)
@@ -86,7 +85,7 @@ class Spotlight:
         rng = self._rng
         if self._free is not None:
             centre = [at + 0.5 for at in divmod(int(self._free[rng.integers(len(self._free))]), self._shape[1])]
-        elif self._paid and rng.random() < self._revisit:
+        elif self._paid and rng.random() < REVISIT:
             centre = [at + rng.normal(0, side / 2 + 1) for at in self._paid[rng.integers(len(self._paid))]]
         else:
             centre = [length * self._anywhere() for length in self._shape]
