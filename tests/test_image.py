@@ -163,3 +163,10 @@ def test_exif_orientations_come_upright(data):
 
 def test_base64_is_a_png():
     assert base64.b64decode(Image(LEVELS).to_base64()).startswith(b"\x89PNG")
+
+
+def test_saving_over_a_file_keeps_its_mode_and_its_links(tmp_path):
+    (tmp_path / "private.png").touch(mode=0o600)
+    (tmp_path / "link.png").symlink_to("private.png")
+    (image := Image(np.eye(3))).save(tmp_path / "link.png")
+    assert (Image(tmp_path / "private.png"), (tmp_path / "private.png").stat().st_mode & 0o777) == (image, 0o600)

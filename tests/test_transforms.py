@@ -84,6 +84,12 @@ def test_results_made_with_transforms_hold_and_every_view_is_counted():
     assert evaluate() < 0.75 < 0.9 < evaluate(transforms=WOBBLE)
 
 
+def test_a_candidate_that_trails_is_not_shown_every_view():
+    model = Linear(grey_noise((16, 16, 3)), gap=100)
+    result = model.attack(patch_search(norm="linf", eps=0.02), transforms=zoom(0.9, 1.1), max_trials=600).run_sync()
+    assert model.seen == 600 < 2.2 * len(result.history["margin"])
+
+
 def test_an_attack_over_views_resumes(tmp_path):
     model, settings = Linear(grey_noise()), {"transforms": [zoom(0.97, 1.03)], "journal": tmp_path / "run.sqlite"}
     whole = Linear(model.source).attack(nes_search(), max_trials=900, transforms=settings["transforms"]).run_sync()

@@ -76,7 +76,7 @@ class Image:
             raise ImageError(
                 f"Cannot save as {printable(Path(path).name)}: a lossy format destroys the perturbation. Use .png."
             )
-        with replacing(Path(path).expanduser()) as partial:
+        with replacing(Path(path).expanduser().resolve()) as partial:
             self.to_pil().save(partial, kind)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
