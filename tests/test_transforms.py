@@ -85,7 +85,7 @@ def test_results_made_with_transforms_hold_and_every_view_is_counted():
 
 
 def test_a_candidate_that_trails_is_not_shown_every_view():
-    model = Linear(grey_noise((16, 16, 3)), gap=100)
+    model = Linear(grey_noise((64, 64, 3)), gap=100)
     result = model.attack(patch_search(norm="linf", eps=0.02), transforms=zoom(0.9, 1.1), max_trials=600).run_sync()
     assert model.seen == 600 < 2.2 * len(result.history["margin"])
 
