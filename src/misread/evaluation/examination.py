@@ -63,14 +63,12 @@ class Finding:
 
 
 async def ask_clean(rules: Rules, space: Space, account: Account) -> Prediction:
-    def judge(_: int, output: Any) -> Any:
+    def judge(output: Any) -> Any:
         clean = Prediction.read(output)
         scores = None if clean.scores is None else clean.scores.tolist()
         return scores, clean.listed, clean.outputs, _as_json(clean.raw)
 
-    answers: list[Any] = [None]
-    await account.ask("clean", [space.source], judge, answers, limit=account.spent + 1)
-    scores, listed, outputs, raw = answers[0]
+    [(scores, listed, outputs, raw)] = await account.answers("clean", [space.source], judge, limit=account.spent + 1)
     scores = None if scores is None else np.array(scores)
     return rules.read(Prediction(scores, listed, None, scores if raw is None else raw, outputs))
 
@@ -167,33 +165,28 @@ class _Pursuit:
     async def _confirm(self, pixels: Pixels, in_full: bool) -> list[tuple[bool, str, Label]]:
         """Ask again, alone: once, or `REPEATS` times where there is any sign of a random model."""
 
-        def judge(_: int, output: Any) -> tuple[bool, str, Label]:
+        def judge(output: Any) -> tuple[bool, str, Label]:
             prediction = self.rules.read(output)
             return self.goal.met(prediction), _answer(self.rules, self.goal, prediction), prediction.key
 
-        async def ask(times: int) -> list[Any]:
-            answers, phase, limit = [None] * times, f"confirm {fingerprint(pixels)}", self.rules.max_queries
-            await self.account.ask(phase, [pixels] * times, judge, answers, limit=limit, alone=True)
-            return [answer for answer in answers if answer]
-
-        verdicts = await ask(1)
+        phase, limit = f"confirm {fingerprint(pixels)}", self.rules.max_queries
+        verdicts = await self.account.answers(phase, [pixels], judge, limit=limit, alone=True)
         if in_full or self.rules.model_is_random or not (verdicts and verdicts[0][0]):
-            verdicts += await ask(REPEATS - 1)
+            verdicts += await self.account.answers(phase, [pixels] * (REPEATS - 1), judge, limit=limit, alone=True)
         return verdicts
 
     async def _survive(self, example: Example, pixels: Pixels, answer: Label, transform: Transform) -> Example:
-        def judge(_: int, output: Any) -> tuple[bool, float]:
+        def judge(output: Any) -> tuple[bool, float]:
             prediction = self.rules.read(output)
             return self.goal.met(prediction), round(prediction.confidence(answer), 4)
 
         async def ask(views: Iterator[Pixels]) -> list[Any]:
-            verdicts, phase = [], f"views {fingerprint(pixels)}"
+            verdicts = []
             for batch in viewing.in_batches(views):
-                answers = [None] * len(batch)
-                await self.account.ask(phase, batch, judge, answers, limit=self.rules.max_queries)
-                verdicts += [answer for answer in answers if answer]
+                verdicts += await self.account.answers(phase, batch, judge, limit=self.rules.max_queries)
             return verdicts
 
+        phase = f"views {fingerprint(pixels)}"
         rng = np.random.default_rng([self.rules.seed, self.case.index, 2**32])
         fresh = await ask(viewing.fresh_views(transform, pixels, self.rules.survival_views, rng))
         return replace(

@@ -62,6 +62,14 @@ class Account:
             finally:
                 self.retries += request.retries
 
+    async def answers(
+        self, phase: str, images: Sequence[Pixels], judge: Callable[[Any], Any], *, limit: int, alone: bool = False
+    ) -> list[Any]:
+        """Return the answers that `limit` allows, for a caller that has no use for a batch that an error cut short."""
+        answers: list[Any] = [None] * len(images)
+        await self.ask(phase, images, lambda _, output: judge(output), answers, limit=limit, alone=alone)
+        return [answer for answer in answers if answer is not None]
+
     def _replay(self, phase: str, first: int, checks: list[int], answers: list[Any]) -> list[int]:
         """Fill in the answers that the journal has, and return the positions of the rest."""
         unknown = []

@@ -27,10 +27,8 @@ class Archive:
         for name, score in trial.scores.items():
             self._history[name].append(score)
         rank, pixels = self.rank(trial), trial.candidate.pixels
-        is_best, on_front = (
-            rank > self._best_rank,
-            trial.feasible and self._front.admit(self._signed(trial), trial.index),
-        )
+        is_best = rank > self._best_rank
+        on_front = trial.feasible and self._front.admit(self._signed(trial), trial.index)
         if (is_best or on_front) and getattr(pixels.base, "size", 0) > pixels.size:
             # This view would keep its whole batch alive.
             trial = replace(trial, candidate=Image.wrap(trial.candidate.to_numpy()))

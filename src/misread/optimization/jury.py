@@ -9,7 +9,7 @@ A fresh view that proves harder takes the place of the easiest, so the search ca
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from misread.optimization.objectives import Reading
 from misread.space import Space
 from misread.transforms import Transform
 
-Ask = Callable[[Pixels, Pixels, float], Awaitable[Any]]
+Ask = Callable[[Pixels, Pixels, float], Awaitable[Reading | None]]
 """Asks about one view of a candidate at a distance. The answer is None if the budget has ended."""
 
 WORTH_CHECKING, COMPARABLE = 0.97, 0.02
@@ -62,7 +62,7 @@ class Jury:
                 await self._challenge(self._leader, self._draw())
             heard = await self._hear(pixels, distance)
             is_worth_it = self._space.allows(distance) and distance < WORTH_CHECKING * self._closest
-            checked = is_worth_it and _holds(self._merge(heard.readings)) and await self._check(heard)
+            checked = is_worth_it and self._merge(heard.readings).holds and await self._check(heard)
         except _BudgetEnded:
             return None
         return self._merge(heard.readings), checked
@@ -76,8 +76,12 @@ class Jury:
             if leader is None:
                 continue
             lag += _gap(leader.readings[place], reading)
-            if self._sign * lag >= 0 and not all(map(_holds, readings)) and (rest := leader.readings[place + 1 :]):
-                guesses = [_with_goal(reading, other.scores[0] - lag / len(readings)) for other in rest]
+            if (
+                self._sign * lag >= 0
+                and not all(each.holds for each in readings)
+                and (rest := leader.readings[place + 1 :])
+            ):
+                guesses = [reading.with_goal(other.scores[0] - lag / len(readings)) for other in rest]
                 return _Heard(pixels, distance, readings + guesses)
         heard = _Heard(pixels, distance, readings)
         if leader is None or self._sign * _gap(self._merge(readings), self._merge(leader.readings)) > 0:
@@ -86,7 +90,7 @@ class Jury:
 
     async def _check(self, heard: _Heard) -> bool:
         for view in [*(self._draw() for _ in range(self._views.checks)), []]:
-            if not _holds(reading := await self._reading(view, heard.pixels, heard.distance)):
+            if not (reading := await self._reading(view, heard.pixels, heard.distance)).holds:
                 self._seat(heard, view, reading)
                 return False
         self._closest = heard.distance
@@ -116,10 +120,10 @@ class Jury:
         return self._views.transform.draw(self._rng, (height, width)) if self._views.transform else []
 
     async def _reading(self, view: list[Operation], pixels: Pixels, distance: float) -> Reading:
-        answer = await self._ask(show(view, pixels, bool(self._space.grid)) if view else pixels, pixels, distance)
-        if answer is None:
+        reading = await self._ask(show(view, pixels, bool(self._space.grid)) if view else pixels, pixels, distance)
+        if reading is None:
             raise _BudgetEnded
-        return Reading(*answer)
+        return reading
 
     def _merge(self, readings: list[Reading]) -> Reading:
         """The worst view counts twice over."""
@@ -128,14 +132,6 @@ class Jury:
         return Reading(scores, all(r.feasible for r in readings), all(r.met for r in readings), worst.outputs)
 
 
-def _holds(reading: Reading) -> bool:
-    return reading.met and reading.feasible
-
-
 def _gap(a: Reading, b: Reading) -> float:
     """The first goal less the second, or 0 if either is infinite."""
     return gap if np.isfinite(gap := a.scores[0] - b.scores[0]) else 0.0
-
-
-def _with_goal(reading: Reading, goal: float) -> Reading:
-    return reading._replace(scores=[goal, *reading.scores[1:]])

@@ -26,6 +26,14 @@ class Reading(NamedTuple):
     """Whether the criterion is met."""
     outputs: Outputs | None
 
+    @property
+    def holds(self) -> bool:
+        """Whether it is a success, at whatever distance."""
+        return self.met and self.feasible
+
+    def with_goal(self, goal: float) -> "Reading":
+        return self._replace(scores=[goal, *self.scores[1:]])
+
 
 class Objectives:
     def __init__(

@@ -1,5 +1,6 @@
 """The loop that drives one search on one image."""
 
+import functools
 import math
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import closing
@@ -82,16 +83,16 @@ class Run:
         rng = np.random.default_rng(plan.seed)
         if plan.views:
             self._jury = Jury(plan.views, plan.space, plan.objectives.signs[0], rng.spawn(1)[0], self._ask_view)
-        if is_viewed := bool(
-            plan.views and plan.views.transform
-        ):  # the search starts from the source's score over the views
+        is_viewed = bool(plan.views and plan.views.transform)
+        if is_viewed:  # the search starts from the source's score over the views
             if (replies := await self._ask(source)) is None:
                 return "max_trials"
             if self.archive.best and self.archive.best.success:
                 return "success"
         replies = replies._replace(pixels=source)
-        known: dict[str, Any] = dict(budget=budget, clean=replies, starts=plan.starts, is_viewed=is_viewed)
-        steps = plan.search(Context(**vars(plan.space), rng=rng, **known))
+        steps = plan.search(
+            Context(**vars(plan.space), rng=rng, budget=budget, clean=replies, starts=plan.starts, is_viewed=is_viewed)
+        )
         if not isinstance(steps, Generator):
             raise SettingsError(f"The search {plan.search.name} must be a generator, but returned {excerpt(steps)}.")
         with closing(steps):
@@ -122,6 +123,7 @@ class Run:
     async def _ask_plainly(self, sent: Pixels, distances: list[float]) -> list[Reading]:
         outputs: list[Any] = [None] * len(sent)
         answers: list[Any] = [None] * len(sent)
+        readings = []
 
         def judge(index: int, output: Any) -> Reading:
             outputs[index] = output
@@ -135,8 +137,9 @@ class Run:
         finally:
             for answer, pixels, distance, output in zip(answers, sent, distances, outputs, strict=True):
                 if answer:
-                    self._record(Reading(*answer), pixels, distance, output)
-        return [Reading(*answer) for answer in answers if answer]
+                    readings.append(Reading(*answer))
+                    self._record(readings[-1], pixels, distance, output)
+        return readings
 
     async def _ask_jury(self, jury: Jury, sent: Pixels, distances: list[float]) -> list[Reading]:
         """The search is told how a candidate did on the panel, but only one that was checked in full is a success."""
@@ -147,15 +150,13 @@ class Run:
             reading, checked = verdict
             self._record(reading._replace(met=checked), pixels, distance, None)
             goal = reading.scores[0] + self._plan.objectives.signs[0] * jury.offset
-            readings.append(reading._replace(scores=[goal, *reading.scores[1:]]))
+            readings.append(reading.with_goal(goal))
         return readings
 
-    async def _ask_view(self, view: Pixels, pixels: Pixels, distance: float) -> Any:
-        answers: list[Any] = [None]
-        await self._account.ask(
-            self._phase, [view], lambda _, output: self._read(output, pixels, distance), answers, limit=self._limit
-        )
-        return answers[0]
+    async def _ask_view(self, view: Pixels, pixels: Pixels, distance: float) -> Reading | None:
+        judge = functools.partial(self._read, pixels=pixels, distance=distance)
+        answers = await self._account.answers(self._phase, [view], judge, limit=self._limit)
+        return Reading(*answers[0]) if answers else None
 
     def _recall(self, source: Pixels, clean: Prediction) -> Replies:
         reading = self._read(clean, source[0], 0.0)
@@ -203,7 +204,7 @@ class Run:
 
     def _replies(self, readings: list[Reading], sent: Pixels, distances: list[float]) -> Replies:
         scores, goals = self._steering.scores(readings)
-        success = [reading.met and reading.feasible for reading in readings]
+        success = [reading.holds for reading in readings]
         return Replies(np.array(scores), np.array(success), sent, np.array(goals), np.array(distances))
 
     def _unless_flat(self, reason: StopReason) -> StopReason:
